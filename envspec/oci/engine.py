@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -19,7 +19,7 @@ from envspec.oci.blobs import Chunks
 from envspec.oci.limits import Meter
 from envspec.oci.platforms import platform_name
 from envspec.oci.reference import is_loopback, parse_reference
-from envspec.oci.streams import CHUNK
+from envspec.oci.streams import CHUNK, tap
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -131,6 +131,7 @@ class LocalImage(NamedTuple):
     # compression. Such an image runs, but `docker save` leaves those blobs out and reports no error.
     incomplete_platforms: tuple[str, ...] = ()
     repo_digests: tuple[str, ...] = ()
+    layer_folders: tuple[str, ...] = ()  # On the engine's machine, lowest first. Only overlay2 has them.
 
 
 def find_local_image(name: str, *, offline: bool) -> LocalImage | None:
@@ -181,12 +182,36 @@ def parse_inspection(inspection: Mapping[str, Any]) -> LocalImage:
         stamp=stamp,
         incomplete_platforms=tuple(name for name, is_complete in completeness.items() if not is_complete),
         repo_digests=tuple(inspection.get("RepoDigests") or ()),
+        layer_folders=_layer_folders(inspection.get("GraphDriver") or {}),
     )
+
+
+def _layer_folders(driver: Mapping[str, Any]) -> tuple[str, ...]:
+    if driver.get("Name") != "overlay2":
+        return ()
+    folders = driver.get("Data") or {}
+    highest_first = [folders.get("UpperDir"), *folders.get("LowerDir", "").split(":")]
+    return tuple(filter(None, reversed(highest_first)))
 
 
 def save_image(image_id: str, meter: Meter) -> Chunks:
     """Stream the archive that `docker save` would write."""
+    with closing(download(f"images/{image_id}/get")) as chunks:
+        yield from tap(chunks, lambda chunk: meter.count_stored(len(chunk)))
+
+
+def download(endpoint: str, **parameters: str) -> Chunks:
+    """Stream an answer of the engine's API in large chunks. The SDK's own methods give 32 KB at a time."""
+    from urllib3.exceptions import HTTPError
+
     with connect() as client:
-        for chunk in client.api.get_image(image_id, CHUNK):
-            meter.count_stored(len(chunk))
-            yield chunk
+        url = f"{client.api.base_url}/v{client.api.api_version}/{endpoint}"
+        headers = {"Accept-Encoding": "identity"}  # The engine would otherwise compress it.
+        timeout = client.api.timeout
+        with client.api.get(url, params=parameters, headers=headers, stream=True, timeout=timeout) as answer:
+            raise_for_status(answer)
+            try:
+                while chunk := answer.raw.read(CHUNK):
+                    yield chunk
+            except HTTPError as error:
+                raise Unavailable("engine", f"the Docker engine failed: {error}") from None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -110,7 +110,7 @@ def _open_folder(name: str, scanner: Scanner) -> Filesystem:
     return Filesystem(name, "rootfs", FolderTree(Path(name), scanner))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _ImageOpener:
     """Finds one image and reads its layers. A `selector` picks one of several images in an archive."""
 
@@ -178,14 +178,19 @@ class _ImageOpener:
         return registry_image(parse_reference(name), platform, self.cache, self.meter, offline=self.offline)
 
     def _from_engine(self, local: LocalImage, *, may_use_registry: bool) -> Image:
-        """Read what `docker save` gives. If that would lack blobs, read the same image from its registry.
+        """Read the image from the engine's storage, else through `docker save`, else from its registry.
 
         containerd's store can run an image without holding every blob. Such a platform is called incomplete.
-        Either way, the result has the engine's ID as its digest.
+        On every route, the result has the engine's ID as its digest.
         """
         platform = choose_platform(local.platforms, self.platform) if local.platforms else self.platform
         # The archive would lack an incomplete platform, and another one must not be judged in its place.
         if platform not in local.incomplete_platforms:
+            try:
+                return replace(self._from_storage(local, platform), digest=local.id)
+            except (EnvspecError, OSError):
+                # If the image itself is at fault, the next route says so. The old meter has been cancelled.
+                self.meter = self.meter.fresh()
             chunks = partial(save_image, local.id, self.meter)
             archive = ForwardArchive(chunks, size=local.size, stamp=local.stamp, meter=self.meter)
             with suppress(MissingBlob), _report_damage_as("what the engine saved"):
@@ -200,6 +205,19 @@ class _ImageOpener:
             except (InvalidInput, Unavailable) as error:
                 last_problem = str(error)
         raise Unavailable("engine", f"{why}, and it cannot be read from its registry: {last_problem}")
+
+    def _from_storage(self, local: LocalImage, platform: str | None) -> Image:
+        """Index the layers now, so that another route can be taken if one of them cannot be read."""
+        from envspec.oci.storage import ClassicStore, containerd_image  # Late, since few subjects need it.
+
+        with ExitStack() as resources:
+            if local.layer_folders:
+                store = resources.enter_context(closing(ClassicStore(local, self.meter)))
+                image = store.image(platform, self.cache)
+            else:
+                image = containerd_image(local, platform, self.meter)
+            self.indexer.index_all(image.layers, self.meter)
+        return image
 
     def _from_path(self, name: str, selector: str | None) -> Image:
         """Read a layout folder, an archive of images, or else an archived root file system as one layer."""

@@ -137,10 +137,10 @@ def read_in_parallel(layers: Sequence[Layer], read: Callable[[Layer], T], meter:
         except Exception as error:
             outcomes.put(error)
 
-    # An executor's threads would hold up the program's exit while one of them waits on a silent server.
-    for _ in range(min(workers, len(layers))):
-        threading.Thread(target=work, daemon=True).start()
     try:
+        # An executor's threads would hold up the program's exit while one of them waits on a silent server.
+        for _ in range(min(workers, len(layers))):
+            threading.Thread(target=work, daemon=True).start()
         for _layer in layers:
             failure = outcomes.get()
             if failure is not None:

@@ -82,6 +82,12 @@ def read_layout(find_blob: BlobFinder, selector: str | None, platform: str | Non
     return resolve_image(store, store.manifest(chosen), chosen.digest, platform)
 
 
+def read_by_digest(find_blob: BlobFinder, digest: str, platform: str | None) -> Image:
+    """Read the image whose manifest or index has this digest, from blobs that no index.json lists."""
+    store = _LayoutStore(find_blob)
+    return resolve_image(store, store.manifest(Descriptor(digest, size=0)), digest, platform)
+
+
 def _select_from_index(listed: list[Descriptor], selector: str | None) -> list[Descriptor]:
     """Return the manifests of the selected image, which may be built for several platforms.
 

@@ -55,6 +55,10 @@ class Meter:
         self._progress_total: int | None = None
         self._cancelled = False
 
+    def fresh(self) -> "Meter":
+        """Return a new meter for the same subject, which leaves this one's threads cancelled."""
+        return Meter(self._subject, self._progress)
+
     def start_progress(self, total: int | None) -> None:
         """Report progress from here on, out of `total` stored bytes."""
         self._progress_start = self._stored
@@ -63,6 +67,10 @@ class Meter:
     def cancel(self) -> None:
         """Make every thread raise Cancelled at its next chunk."""
         self._cancelled = True
+
+    def stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise Cancelled
 
     def count_stored(self, size: int) -> None:
         """Count bytes read from the disk or the network, enforce the size limits, and report progress."""
@@ -99,8 +107,7 @@ class Meter:
 
     def _check_bytes(self) -> None:
         """Stop a reader if the reading was cancelled, or the image is too large or a compression bomb."""
-        if self._cancelled:
-            raise Cancelled
+        self.stop_if_cancelled()
         check_image_size(max(self._stored, self._inflated))
         if self._inflated > INFLATION_ALLOWANCE + MAX_INFLATION * self._stored:
             raise OverLimit(f"it inflates to more than {MAX_INFLATION} times its size")

@@ -171,7 +171,7 @@ class CheckedConfig:
         if layer_count > limits.MAX_LAYERS:
             raise OverLimit(f"it has more than {limits.MAX_LAYERS} layers")
         diff_ids = document.child("rootfs").strings("diff_ids")
-        self._diff_ids = [document.valid_digest(text) for text in diff_ids]
+        self.diff_ids = [document.valid_digest(text) for text in diff_ids]
         if len(diff_ids) != layer_count:
             raise document.damaged(f"it lists {len(diff_ids)} layers, and the manifest {layer_count}")
         self._config = parse_config(document, layer_count)
@@ -182,7 +182,7 @@ class CheckedConfig:
         An older `docker save` has no manifest digest, so the image's ID stands in for it.
         """
         limits.check_image_size(sum(layer.blob.size for layer in layers))
-        pairs = zip(layers, self._diff_ids, strict=True)
+        pairs = zip(layers, self.diff_ids, strict=True)
         return Image(
             layers=tuple(replace(layer, diff_id=diff_id) for layer, diff_id in pairs),
             digest=manifest_digest or self._image_id,

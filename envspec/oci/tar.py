@@ -223,11 +223,11 @@ def _parse_member(source: Source, header: bytes, extended: dict[bytes, bytes]) -
     elif kind == "file" and name.endswith(b"/"):  # This is how the oldest format marks a folder.
         kind = "folder"
 
-    path = _normalise_path(name)
+    path = normalise_path(name)
     _check_sizes(path, size, stored_size)
     target = ""
     if kind == "hardlink":
-        target = _normalise_path(link)
+        target = normalise_path(link)
     elif kind == "link":
         target = _decode_path(link)
     mode = _parse_number(mode_field) & 0o7777
@@ -331,7 +331,7 @@ def _decode_path(name: bytes) -> str:
     return name.decode("utf-8", "surrogateescape")
 
 
-def _normalise_path(name: bytes) -> str:
+def normalise_path(name: bytes) -> str:
     """Make a member's name absolute, and refuse one that leads outside the root."""
     text = _decode_path(name).strip("/").removeprefix("./")
     if not text.startswith((".", "/")) and "/." not in text and "//" not in text:

@@ -2,19 +2,39 @@
 
 import http.client
 import os
+import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import docker
 import pytest
 
+from envspec.core.errors import EnvspecError
+from envspec.oci import filesystems
+from envspec.oci.changes import compare_files
+from envspec.oci.filesystems import open_filesystem
 from tests.e2e.small import REPOSITORY, TAG, derive, inside
 from tests.support import engine as engines
+from tests.support.images import (
+    FOLDER,
+    OPAQUE,
+    REMOVED,
+    File,
+    HardLink,
+    Image,
+    Link,
+    TextScanner,
+    any_name,
+    layer,
+    listing,
+)
 from tests.support.package_index import torch_wheel
 from tests.support.registry import basic
 
@@ -201,3 +221,128 @@ def test_a_snaps_docker_sees_the_context_the_secrets_and_the_archive(small, engi
     small.build("--secret", "id=netrc,env=LOGIN")
     assert inside(engine, "python", "-c", "import torch; print('found')") == "found\n"
     assert not list((tmp_path / "home").glob("envspec*"))
+
+
+# Its files are not in the order in which the engine would send them.
+LOWER = {
+    "/z/late.txt": "late",
+    "/z/large.txt": os.urandom(5 << 20),
+    "/a/first.txt": HardLink("/z/late.txt"),
+    "/a/gone.txt": "gone",
+    "/a/empty.txt": "",
+    "/a/caf\udce9.txt": "not UTF-8",
+    f"/a/{'n' * 200}.txt": File("long", 0o600, (7, 8)),
+    "/opaque/old.txt": "old",
+    "/link": Link("/a"),
+    "/root/.aws/credentials": f"[default]\naws_secret_access_key = {'s3Cr' * 10}\n",
+}
+UPPER = [("/a/gone.txt", REMOVED), ("/opaque", FOLDER), ("/opaque", OPAQUE), ("/opaque/new.txt", "new")]
+UPPER += [("/link", FOLDER), ("/link/b.txt", "b"), ("/z/late.txt", "later"), ("/root/.aws", REMOVED)]
+
+
+@pytest.fixture
+def load(engine, tmp_path):
+    """Load an image of these layers into the engine, and return its tag and its archive."""
+    tags = []
+
+    def load_layers(*layers):
+        tags.append(f"{REPOSITORY}:routes-{len(tags)}")
+        image = Image([layer(each) for each in layers], settings={"Volumes": {"/z": {}}})
+        archive = image.docker_archive(tmp_path / f"{len(tags)}.tar", tags[-1])
+        subprocess.run(["docker", "load", "--quiet", "--input", archive], check=True)
+        return tags[-1], archive
+
+    yield load_layers
+    subprocess.run(["docker", "rmi", *tags], check=True)
+
+
+def deny(monkeypatch, prefix):
+    """Refuse the files below a prefix, as the system would for a user who is not root."""
+    real_open, real_access = os.open, os.access
+
+    def refusing_open(path, *arguments, **options):
+        if re.match(prefix, str(path)):
+            raise PermissionError(path)
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refusing_open)
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: not re.match(prefix, path) and real_access(path, mode)
+    )
+
+
+def all_that_is_known(name):
+    tree = open_filesystem(str(name), TextScanner()).tree
+    return (
+        list(tree.find(any_name)),
+        [tree.summary(each.path) for each in tree.find(any_name)],
+        tree.removals(),
+    )
+
+
+def stored_files(engine, tag):
+    """The times of each file that overlay2 has of the image's layers."""
+    driver = engine.images.get(tag).attrs["GraphDriver"]["Data"] or {}
+    folders = ":".join(driver.get(key, "") for key in ("UpperDir", "LowerDir")).split(":")
+    paths = [path for folder in filter(None, folders) for path in Path(folder).rglob("*")]
+    return {path: (path.lstat().st_mtime_ns, path.lstat().st_ctime_ns) for path in paths}
+
+
+def test_the_storage_gives_what_the_archive_gives(load, engine, kind, envspec, monkeypatch, tmp_path):
+    tag, archive = load(LOWER, UPPER)
+    edited, edited_archive = load(LOWER, UPPER, {"/z/late.txt": "LATER"})
+    expected = [all_that_is_known(archive), all_that_is_known(edited_archive)]
+    findings = envspec("audit", archive, "--format", "json").report["findings"]
+    assert [finding["rule"] for finding in findings] == ["secret-in-image"]
+    before = stored_files(engine, edited)
+
+    monkeypatch.delattr(filesystems, "save_image")
+    # As root, as a member of the docker group, and as a rootless user, who cannot read other users' files.
+    for number, denied in enumerate(["/nothing"] if kind == "containerd" else ["/nothing", "/", "/.*/nnn"]):
+        with monkeypatch.context() as patch:
+            patch.setenv("ENVSPEC_CACHE_DIR", str(tmp_path / f"cache-{number}"))
+            deny(patch, engine.info()["DockerRootDir"] + denied)
+            assert [all_that_is_known(tag), all_that_is_known(edited)] == expected
+            assert envspec("audit", tag, "--format", "json").report["findings"] == findings
+            scanner = TextScanner()
+            changes = compare_files(open_filesystem(tag, scanner), open_filesystem(edited, scanner))
+            assert [(change.path, change.aspects) for change in changes] == [("/z/late.txt", ("content",))]
+            assert not scanner.scanned
+    assert stored_files(engine, edited) == before
+    assert not engine.api.containers(all=True) and not engine.volumes.list()
+
+
+@only_on("system")
+def test_an_engine_that_refuses_the_container_is_asked_to_save(load, engine, monkeypatch):
+    def refuse(*arguments, **options):
+        raise docker.errors.APIError("authorization denied by plugin")
+
+    tag, archive = load(LOWER, {"/b.txt": "b"})
+    deny(monkeypatch, engine.info()["DockerRootDir"])
+    monkeypatch.setattr(docker.APIClient, "create_container", refuse)
+    assert all_that_is_known(tag) == all_that_is_known(archive)
+
+
+@only_on("classic")
+def test_storage_that_is_not_the_images_is_not_believed(load, engine):
+    tag, _ = load({"/a.txt": "true"})
+    stored = Path(engine.images.get(tag).attrs["GraphDriver"]["Data"]["UpperDir"], "a.txt")
+    stored.write_text("fake")
+    with pytest.raises(EnvspecError):
+        open_filesystem(tag, TextScanner())
+    stored.write_text("true")
+    assert listing(open_filesystem(tag, TextScanner())) == {"/a.txt": "true"}
+
+
+@only_on("system", "classic")
+def test_ctrl_c_leaves_no_container_of_an_audit(load, engine):
+    tag, _ = load({f"/{number}.sh": "true" for number in range(5000)})
+    hide = f'mount -t tmpfs none {engine.info()["DockerRootDir"]} && exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", hide, "sh", sys.executable, "-m", "envspec", "audit", tag]
+    for action in ("create", "archive-path"):
+        with closing(engine.events(decode=True, filters={"event": action})) as events:
+            process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            next(events)
+        process.terminate()  # It is handled as Ctrl-C is, and no shell makes its children ignore it.
+        assert (process.communicate()[1], process.returncode) == ("interrupted\n", 130)
+        assert not engine.api.containers(all=True)
