@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envspec.build import demands
-from envspec.build.copying import DockerIgnore
 from envspec.build.source_files import OLD_SETUPTOOLS, SourceFiles, read_local_source, read_remote_source
 from envspec.build.sources import line_with_address
 from envspec.build.variables import architectures_for
@@ -15,7 +14,7 @@ from envspec.core.errors import Failed, InvalidInput
 from envspec.core.findings import Finding, NotChecked
 from envspec.core.versions import may_satisfy, numbers, shorten
 from envspec.index.resolve import NoSolution, Resolution, ResolvedPackage, Resolver, exactly
-from envspec.knowledge.cuda import compiler_targets, cuda_release, library_releases
+from envspec.knowledge.cuda import compiles_for, cuda_release, library_releases
 from envspec.knowledge.limits import caps_of
 from envspec.knowledge.packages import known_package
 from envspec.model import Architecture, Capability, Fact, GpuPackage, Target
@@ -53,9 +52,8 @@ def find_sources(job: LockJob, packages: Resolution) -> list[Source]:
 def _read_source(job: LockJob, package: ResolvedPackage) -> SourceFiles:
     if not package.is_local:
         return read_remote_source(package)
-    folder = job.spec_file.folder.resolve()
-    path = folder / str(line_with_address(package, job.requirements).url)
-    return read_local_source(path.resolve(), DockerIgnore(folder))
+    line = line_with_address(package, job.requirements)
+    return read_local_source(job.spec_file.resolve(str(line.url)), job.spec_file.folder)
 
 
 def _compiles_cuda(job: LockJob, package: ResolvedPackage, files: SourceFiles) -> bool:
@@ -114,11 +112,7 @@ def _can_serve(cuda: str, target: Target) -> bool:
     release = cuda_release(cuda)
     if release is None or (target.driver and numbers(target.driver) < numbers(release.floor)):
         return False
-    if target.gpu is None:
-        return True
-    if known := compiler_targets(cuda):
-        return target.gpu.capability in known
-    return release.oldest_capability <= target.gpu.capability <= release.newest_capability
+    return target.gpu is None or compiles_for(release, target.gpu.capability)
 
 
 def foreseen_packages(

@@ -9,7 +9,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from envspec.build.copying import FOLDER, DockerIgnore, children, is_build_file, is_folder
+from envspec.build.copying import FOLDER, children, is_build_file, is_folder
+from envspec.build.dockerignore import DockerIgnore
 from envspec.build.render import HEADER, Content, UserFiles, render
 from envspec.core.errors import InvalidInput
 from envspec.core.findings import Evidence

@@ -1,15 +1,14 @@
 """Which files of a user's folder go into a build context."""
 
-import os
-import posixpath
 import re
-import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from enum import Enum
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+from envspec.build.dockerignore import DockerIgnore
+from envspec.build.git import ignored_by_git
 from envspec.core.errors import InvalidInput
-from envspec.files import read_text
 
 FOLDER = "envspec.d"
 _NEVER_COPIED = (".git", "__pycache__", FOLDER)
@@ -21,149 +20,138 @@ _BUILD_FILE = re.compile(
 )
 
 
-class DockerIgnore:
-    """The .dockerignore of a folder, or `text` in its place."""
-
-    def __init__(self, folder: Path, text: str | None = None) -> None:
-        self.folder = folder
-        self._rules: list[tuple[str, bool]] = []  # each pattern, and whether it is an exception
-        path = folder / ".dockerignore"
-        if text is None:
-            text = read_text(path) if path.is_file() else ""
-        for line in map(str.strip, text.split("\n")):
-            if line and not line.startswith("#"):
-                pattern = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
-                self._rules.append((pattern, line.startswith("!")))
-
-    def ignores(self, path: Path) -> bool:
-        """The last rule that matches the path, or a folder above it, decides.
-
-        As in Docker, a rule matches only where it changes something: `!docs` does not undo `**/*.md`.
-        """
-        if not self._rules or self.folder not in path.parents:
-            return False
-        # The SDK is slow to import. Its PatternMatcher misses a `**/` rule's folders at most depths.
-        from docker.utils.fnmatch import fnmatchcase
-
-        relative = path.relative_to(self.folder)
-        matched: set[int] = set()  # the rules that have taken effect, which then hold for all below
-        is_ignored = False
-        for name in [*reversed(relative.parents[:-1]), relative]:
-            is_ignored = False
-            for index, (pattern, is_exception) in enumerate(self._rules):
-                if index in matched or (is_exception == is_ignored and fnmatchcase(name.as_posix(), pattern)):
-                    matched.add(index)
-                    is_ignored = not is_exception
-        return is_ignored
-
-    def may_keep_inside(self, folder: Path) -> bool:
-        """Whether an exception may match something in this folder."""
-        if self.folder not in folder.parents or not folder.is_dir():
-            return False
-        prefix = folder.relative_to(self.folder).as_posix() + "/"
-        for pattern in [pattern for pattern, is_exception in self._rules if is_exception]:
-            start = re.split(r"[*?\[\\]", pattern)[0]  # up to its first wildcard
-            if start.startswith(prefix) or (start != pattern and prefix.startswith(start)):
-                return True
-        return False
+# A folder is an item of `copy`, a project that is run from its files, or the source of a package to build.
+Purpose = Literal["copy", "run", "build"]
 
 
-class CopyFilter:
-    """Chooses the files of one folder, and records what it leaves out. `output` is the context being written.
+class Reason(Enum):
+    """Why a path is left out."""
 
-    The source of a project or a package also loses what git ignores, and what an earlier build left. Unless
-    it is only to be run, it keeps its build files whatever a .dockerignore says.
+    CREDENTIAL = "a credential file"
+    ENVIRONMENT = "a virtual environment"
+    REPOSITORY = "git's own folder"  # Its config may hold a token.
+    DOCKERIGNORE = "named by .dockerignore"
+    GITIGNORE = "ignored by git"
+    EARLIER_BUILD = "left by an earlier build"
+
+
+PRIVATE = (Reason.CREDENTIAL, Reason.ENVIRONMENT)
+
+
+class ChosenFiles(NamedTuple):
+    paths: Sequence[Path]  # at any depth, with a folder before its contents
+    left_out: dict[Path, Reason]
+
+
+def choose_files(
+    folder: Path, purpose: Purpose, dockerignores: Sequence[DockerIgnore], output: Path | None = None
+) -> ChosenFiles:
+    """Choose what to take of a folder. `output` is the context that is being written.
+
+    Code to run or build also loses what git ignores, and what an earlier build left. A source to build keeps
+    its build files whatever a .dockerignore says.
     """
+    if _is_python_environment(folder):
+        return ChosenFiles([], {folder: Reason.ENVIRONMENT})
+    walk = _Walk(folder, purpose, dockerignores, output)
+    return ChosenFiles(list(walk.paths_in(folder)), walk.left_out)
 
+
+def files_to_build(source: Path, spec_folder: Path) -> Sequence[Path]:
+    """What the build of a local package will get of its folder."""
+    return choose_files(source, "build", [DockerIgnore(spec_folder.resolve())]).paths
+
+
+class _Walk:
     def __init__(
-        self,
-        *dockerignores: DockerIgnore,
-        output: Path | None = None,
-        is_source: bool = False,
-        is_only_run: bool = False,
+        self, top: Path, purpose: Purpose, dockerignores: Sequence[DockerIgnore], output: Path | None
     ) -> None:
-        self._dockerignores, self._is_source = dockerignores, is_source
-        self._keeps_build_files = is_source and not is_only_run
+        self._top, self._purpose, self._dockerignores = top, purpose, dockerignores
+        self._is_code = purpose != "copy"
         self._generated = (output.resolve(), output.resolve() / "Dockerfile") if output else ()
         self._ignored_by_git: set[Path] = set()
-        self.private: dict[Path, str] = {}  # credentials and environments, each with what it is
-        self.untracked: list[Path] = []  # what git ignores
-        self.unwanted: list[Path] = []  # those two, and all else whose absence matters
+        self.left_out: dict[Path, Reason] = {}
 
     def paths_in(self, folder: Path) -> Iterator[Path]:
-        """Everything to copy from a folder, at any depth. A folder comes before its contents."""
-        return self._walk(folder, is_top=True)
-
-    def is_ignored(self, path: Path) -> bool:
-        return any(dockerignore.ignores(path) for dockerignore in self._dockerignores)
-
-    def _walk(self, folder: Path, is_top: bool = False) -> Iterator[Path]:
-        if _is_python_environment(folder):
-            self.private[folder] = "a virtual environment"
-            self.unwanted.append(folder)
-            return
-        if self._is_source and (is_top or (folder / ".git").exists()):  # Git does not look into a submodule.
-            self._ignored_by_git |= _ignored_by_git(folder)
+        # Git does not look into a submodule, so it is asked again in each.
+        if self._is_code and (folder == self._top or (folder / ".git").exists()):
+            self._ignored_by_git |= ignored_by_git(folder)
         for path in children(folder):
             if path.name == ".git" and is_folder(path):
-                self.unwanted.append(path)  # Its config may hold a token.
-            elif path.name in _NEVER_COPIED or path in self._generated:
+                self.left_out[path] = Reason.REPOSITORY
+            elif self._is_generated(path):
                 continue
-            elif self._is_source and path.name == "Dockerfile" and (folder / FOLDER).is_dir():
-                continue  # It is of another context, which would otherwise outdate this one.
-            elif self._keeps_build_files and is_top and is_build_file(path):
-                yield path
             elif is_folder(path):
                 yield from self._folder_and_contents(path)
-            elif self.is_ignored(path) or self._is_credential(path) or self._is_untracked(path):
-                self.unwanted.append(path)
+            elif reason := self._why_not_file(path):
+                self.left_out[path] = reason
             else:
                 yield path
 
-    def _is_credential(self, path: Path) -> bool:
-        # Its patterns are slow to compile, and many specs copy nothing.
-        from envspec.knowledge.credential_files import credential_on_disk, is_store
-
-        # A link is copied as a link, so it carries nothing of its target.
-        if not path.is_symlink() and (is_store(path.as_posix()) or credential_on_disk(path)):
-            self.private[path] = "a credential file"
-        return path in self.private
-
-    def _is_untracked(self, path: Path) -> bool:
-        if path in self._ignored_by_git:
-            self.untracked.append(path)
-        return path in self._ignored_by_git
+    def _is_generated(self, path: Path) -> bool:
+        """Whether a tool wrote it for itself, so that it is passed over without a word."""
+        if path.name in _NEVER_COPIED or path in self._generated:
+            return True
+        if not self._is_code:
+            return False
+        if path.name == "Dockerfile":  # That of another context would outdate this one at each change.
+            return (path.parent / FOLDER).is_dir()
+        return path.name.endswith(".egg-info") and is_folder(path)
 
     def _folder_and_contents(self, folder: Path) -> list[Path]:
-        """A subfolder and what to copy from it. Nothing if it is empty because of what was left out."""
-        if self._is_source and folder.name.endswith(".egg-info"):
+        """A subfolder and what to take from it. Nothing if it is empty because of what was left out."""
+        if reason := self._why_not_folder(folder):
+            self.left_out[folder] = reason
             return []
-        is_ignored = self.is_ignored(folder)
-        # An ignored folder is searched only because an exception may keep something inside it.
-        may_keep = any(each.may_keep_inside(folder) for each in self._dockerignores)
-        is_hidden = is_ignored and (not may_keep or _is_python_environment(folder))
-        is_stale = self._is_source and _LEFT_BY_A_BUILD.search(folder.as_posix())
-        if is_hidden or is_stale or self._is_untracked(folder):
-            self.unwanted.append(folder)
+        contents = list(self.paths_in(folder))
+        if not contents and self._was_emptied(folder):
             return []
-        private_before = len(self.private)
-        contents = list(self._walk(folder))
-        was_emptied = is_ignored or len(self.private) > private_before
-        return [] if was_emptied and not contents else [folder, *contents]
+        return [folder, *contents]
+
+    def _was_emptied(self, folder: Path) -> bool:
+        private = (path for path, reason in self.left_out.items() if reason in PRIVATE)
+        return self._is_ignored(folder) or any(folder in path.parents for path in private)
+
+    def _why_not_folder(self, folder: Path) -> Reason | None:
+        if self._is_ignored(folder):
+            # An ignored folder is searched only because an exception may keep something inside it.
+            may_keep = any(each.may_keep_inside(folder) for each in self._dockerignores)
+            if not may_keep or _is_python_environment(folder):
+                return Reason.DOCKERIGNORE
+        if self._is_code and _LEFT_BY_A_BUILD.search(folder.as_posix()):
+            return Reason.EARLIER_BUILD
+        if folder in self._ignored_by_git:
+            return Reason.GITIGNORE
+        if _is_python_environment(folder):
+            return Reason.ENVIRONMENT
+        return None
+
+    def _why_not_file(self, path: Path) -> Reason | None:
+        if self._purpose == "build" and path.parent == self._top and is_build_file(path):
+            return None
+        if self._is_ignored(path):
+            return Reason.DOCKERIGNORE
+        if _is_credential(path):
+            return Reason.CREDENTIAL
+        if path in self._ignored_by_git:
+            return Reason.GITIGNORE
+        return None
+
+    def _is_ignored(self, path: Path) -> bool:
+        return any(dockerignore.ignores(path) for dockerignore in self._dockerignores)
+
+
+def _is_credential(path: Path) -> bool:
+    # Its patterns are slow to compile, and many specs copy nothing.
+    from envspec.knowledge.credential_files import credential_on_disk, is_store
+
+    if path.is_symlink():  # A link is copied as a link, so it carries nothing of its target.
+        return False
+    return is_store(path.as_posix()) or bool(credential_on_disk(path))
 
 
 def is_build_file(path: Path) -> bool:
     return bool(_BUILD_FILE.fullmatch(path.name)) and path.is_file()
-
-
-def _ignored_by_git(folder: Path) -> set[Path]:
-    """The files and whole folders that git ignores. Empty outside a repository."""
-    ignored: set[Path] = set()
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-        listing = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL, timeout=60)
-        ignored = {folder / os.fsdecode(name) for name in listing.split(b"\0") if name}
-    return set() if folder in ignored else ignored  # One that is ignored as a whole was still asked for.
 
 
 def children(folder: Path) -> list[Path]:

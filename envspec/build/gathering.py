@@ -1,11 +1,12 @@
 """The files and folders that a spec brings to a build: its `copy`, its project and its local packages."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from envspec.build.copying import FOLDER, CopyFilter, DockerIgnore, is_build_file, is_folder
+from envspec.build.copying import FOLDER, Purpose, Reason, choose_files, is_build_file, is_folder
+from envspec.build.dockerignore import DockerIgnore
 from envspec.build.mentions import commands_need_files, names_of_project
 from envspec.build.sources import link_id
 from envspec.core.errors import InvalidInput
@@ -23,7 +24,7 @@ class Item(NamedTuple):
     destination: str  # the file or folder that it becomes
     staged_at: str  # where envspec.d/files has it, if it cannot be used in place
     paths: Sequence[Path] = ()  # what to take of a folder
-    choice: CopyFilter = CopyFilter()  # It knows what was left out.
+    left_out: Mapping[Path, Reason] = {}
 
     def files(self) -> dict[str, Path]:
         """Its files, by their paths in the image."""
@@ -56,7 +57,7 @@ class Gatherer:
         self._spec_file, self._output = spec_file, output
         folders = {spec_file.folder.resolve()}
         if found := spec_project(spec_file):
-            folders.add((spec_file.folder / found.folder).resolve())
+            folders.add(spec_file.resolve(found.folder))
         self._dockerignores = [of_context, *map(DockerIgnore, folders - {of_context.folder})]
 
     def gather(self, lock: Lock) -> Items:
@@ -80,7 +81,7 @@ class Gatherer:
             message = f"{copy.source} is inside {output / FOLDER}, which `generate` replaces"
             raise refuse(message, "move it out of there")
         if source.is_dir():
-            item = self._folder(source, copy.to, str(index + 1))
+            item = self._folder(source, "copy", copy.to, str(index + 1))
             if not item.files():
                 fix = "it is empty, or holds only what .dockerignore names, credentials and environments"
                 raise refuse(f"nothing in {named_path} would be copied", fix)
@@ -93,8 +94,9 @@ class Gatherer:
 
     def _package(self, name: str, path: Path) -> Item:
         if path.is_dir():
-            item = self._folder(path, f"/src/{name}", f"source-{name}", is_source=True)
-            if item.choice.is_ignored(path / "pyproject.toml") and all(map(is_build_file, item.paths)):
+            item = self._folder(path, "build", f"/src/{name}", f"source-{name}")
+            is_hidden = any(each.ignores(path / "pyproject.toml") for each in self._dockerignores)
+            if is_hidden and all(map(is_build_file, item.paths)):
                 fix = "add an exception for its code, on a line that starts with !"
                 raise InvalidInput(f".dockerignore hides all of the package {name}", fix, str(path))
             return item
@@ -109,16 +111,16 @@ class Gatherer:
         spec, found = self._spec_file.spec, spec_project(self._spec_file)
         if found is None:
             return None
-        folder = (self._spec_file.folder / found.folder).resolve()
+        folder = self._spec_file.resolve(found.folder)
         destination = spec.workdir or _PROJECT_FOLDER
         installed = names_of_project(self._spec_file, lock)
         if found.project.is_package and not commands_need_files(spec, folder, destination, installed):
             return None
-        return self._folder(folder, destination, "project", is_source=True, is_only_run=True)
+        return self._folder(folder, "run", destination, "project")
 
-    def _folder(self, folder: Path, destination: str, staged_at: str, **kind: bool) -> Item:
-        choice = CopyFilter(*self._dockerignores, output=self._output, **kind)
-        return Item(folder, destination.rstrip("/") or "/", staged_at, list(choice.paths_in(folder)), choice)
+    def _folder(self, folder: Path, purpose: Purpose, destination: str, staged_at: str) -> Item:
+        paths, left_out = choose_files(folder, purpose, self._dockerignores, self._output)
+        return Item(folder, destination.rstrip("/") or "/", staged_at, paths, left_out)
 
 
 def _local_packages(spec_file: SpecFile, lock: Lock) -> dict[str, Path]:
@@ -126,7 +128,7 @@ def _local_packages(spec_file: SpecFile, lock: Lock) -> dict[str, Path]:
     paths = [str(line.url) for line in spec_requirements(spec_file).wanted if line.is_local]
     if found := spec_project(spec_file):
         paths.append(found.folder)
-    by_link = {link_id(path): (spec_file.folder / path).resolve() for path in paths}
+    by_link = {link_id(path): spec_file.resolve(path) for path in paths}
     return {wheel.name: by_link[wheel.link] for wheel in lock.wheels if wheel.link in by_link}
 
 

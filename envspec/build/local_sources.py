@@ -6,7 +6,6 @@ A build backend writes into the folder that it is run in, so the resolver only e
 import json
 import re
 import shutil
-import subprocess
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,8 @@ from typing import NamedTuple
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from envspec.build.copying import CopyFilter, DockerIgnore
+from envspec.build.copying import files_to_build, is_folder
+from envspec.build.git import ask_git
 from envspec.build.wheels import LockJob
 from envspec.core.errors import Failed
 from envspec.core.findings import Finding, Location
@@ -48,7 +48,7 @@ def with_local_sources(job: LockJob, scratch: Path) -> LockJob:
     packages: dict[Path, LocalPackage] = {}
     # A folder may be named twice. A line that is not locked comes first, since it needs the dependencies.
     for line in sorted(local, key=lambda line: line.is_locked):
-        source = _path_of(job, line)
+        source = job.spec_file.resolve(str(line.url))
         if source not in packages:
             packages[source] = _prepare(job, line, scratch / str(len(packages)))
 
@@ -57,7 +57,7 @@ def with_local_sources(job: LockJob, scratch: Path) -> LockJob:
         if not line.is_local:
             wanted.append(line)
             continue
-        package = packages[_path_of(job, line)]
+        package = packages[job.spec_file.resolve(str(line.url))]
         at_copy = line._replace(name=package.name).at_address(package.path.as_uri())._replace(url=line.url)
         wanted.append(at_copy)
         if package.is_version_guessed:  # A guess must not conflict with the range that a plugin asks for.
@@ -88,17 +88,13 @@ def _may_apply(job: LockJob, line: PipRequirement) -> bool:
     return any(line.applies(with_patch(python), machine) for python in (job.python_to_try, *job.pythons))
 
 
-def _path_of(job: LockJob, line: PipRequirement) -> Path:
-    return (job.spec_file.folder / str(line.url)).resolve()
-
-
 def _prepare(job: LockJob, line: PipRequirement, folder: Path) -> LocalPackage:
     """Find a local package's name and version, and give it a path that the resolver can safely read.
 
     An archive is used where it is. For a source folder, `folder` gets a minimal pyproject.toml if the
     metadata is static, and otherwise a full copy in which the build backend can run.
     """
-    source = _path_of(job, line)
+    source = job.spec_file.resolve(str(line.url))
     if source.is_file():
         with suppress(InvalidWheelFilename):  # The resolver would refuse a wheel for another Python.
             wheel_name, wheel_version, _, _ = parse_wheel_filename(source.name)
@@ -119,7 +115,7 @@ def _prepare(job: LockJob, line: PipRequirement, folder: Path) -> LocalPackage:
         # All that a locked package depends on is among the lines already.
         _write_manifest(package, LooseData() if line.is_locked else manifest["project"])
         return package
-    _copy(source, folder, DockerIgnore(job.spec_file.folder.resolve()))
+    _copy(source, folder, job.spec_file.folder)
     name, _ = _ask_resolver(job, line, folder)
     return LocalPackage(name, stated or _built_version(folder) or _tagged_version(source), folder)
 
@@ -151,16 +147,16 @@ def _write_manifest(package: LocalPackage, project: LooseData) -> None:
     (package.path / FILE).write_text("\n".join(lines))
 
 
-def _copy(source: Path, folder: Path, dockerignore: DockerIgnore) -> None:
+def _copy(source: Path, folder: Path, spec_folder: Path) -> None:
     """Copy a source into `folder` without its ignored files, with a link to its git repository."""
-    for path in CopyFilter(dockerignore, is_source=True).paths_in(source):
+    for path in files_to_build(source, spec_folder):
         target = folder / path.relative_to(source)
-        if path.is_dir() and not path.is_symlink():
+        if is_folder(path):
             target.mkdir()
         else:
             # A README.md at the top often links to one outside the package.
             shutil.copy(path, target, follow_symlinks=path.parent == source and path.is_file())
-    if (source / ".git").exists() and (repository := _ask_git(source, "rev-parse", "--absolute-git-dir")):
+    if (source / ".git").exists() and (repository := ask_git(source, "rev-parse", "--absolute-git-dir")):
         (folder / ".git").write_text(f"gitdir: {repository}")  # A version may come from its tags.
     if (folder / FILE).exists():  # Its own sources and indexes must not steer this resolution.
         text = (folder / FILE).read_bytes()
@@ -174,7 +170,7 @@ def _refuse_unlisted_sources(job: LockJob, line: PipRequirement, listed: Collect
     """
     if line.is_locked:
         return
-    folder = ProjectFolder(str(_path_of(job, line)))
+    folder = ProjectFolder(str(job.spec_file.resolve(str(line.url))))
     manifest = folder.toml(FILE)
     extras = manifest["project"]["optional-dependencies"].by_normal_name()
     lists = [manifest["project"]["dependencies"], *(extras[name] for name in line.extras if name in extras)]
@@ -213,13 +209,5 @@ def _built_version(folder: Path) -> str:
 
 def _tagged_version(folder: Path) -> str:
     """The release in the nearest tag, or else 0."""
-    match = re.search(r"\d+(\.\d+)+", _ask_git(folder, "describe", "--tags", "--abbrev=0"))
+    match = re.search(r"\d+(\.\d+)+", ask_git(folder, "describe", "--tags", "--abbrev=0"))
     return match[0] if match else "0"
-
-
-def _ask_git(folder: Path, *arguments: str) -> str:
-    """Run git in the folder and return its output. Empty if there is no git or no repository."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", *arguments]
-        return subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL, text=True, timeout=20)
-    return ""

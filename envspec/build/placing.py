@@ -8,7 +8,8 @@ import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
-from envspec.build.copying import FOLDER, DockerIgnore, is_build_file
+from envspec.build.copying import FOLDER, PRIVATE, Reason, is_build_file
+from envspec.build.dockerignore import DockerIgnore
 from envspec.build.gathering import Gatherer, Item, Items, is_plain
 from envspec.build.mentions import is_used, module_of, names_of_project, words_of
 from envspec.build.render import Copy, LocalSource, UserFiles
@@ -75,7 +76,7 @@ def _first_dockerignore(root: Path, items: Items) -> str:
     sources = [item.source for item in items.all()]
     patterns = [each for each in _USUALLY_IGNORED if not any(map(DockerIgnore(root, each).ignores, sources))]
     usual = DockerIgnore(root, "\n".join(patterns))
-    unwanted = {path for item in items.all() for path in item.choice.unwanted} - items.needed()
+    unwanted = {path for item in items.all() for path in item.left_out} - items.needed()
     paths = sorted(path for path in unwanted if root in path.parents and not usual.ignores(path))
     names = [path.relative_to(root).as_posix() for path in paths]
     header = "# What no image should get. envspec wrote this once, and it is yours to edit."
@@ -120,10 +121,7 @@ class _Placer:
             self._files.entries[f"{FOLDER}/files/{item.staged_at}"] = item.source
             return [Copy([f"{FOLDER}/files/{item.staged_at}"], item.destination)]
 
-        for path, kind in item.choice.private.items():
-            self._remark("left out", f"{self._relative(path)}: {kind}")
-        if untracked := [path for path in item.choice.untracked if path not in self._needed]:
-            self._remark("left out", f"{self._listed(untracked)}, which git ignores")
+        self._explain_left_out(item)
         if not item.paths:
             return []
         if not self._is_in_reach(item.source):
@@ -133,12 +131,12 @@ class _Placer:
 
     def _place_in_context(self, item: Item) -> list[Copy]:
         """Take the folder whole, or else in the parts that hold nothing unwanted."""
-        strays = [path for path in item.choice.unwanted if not self._dockerignore.ignores(path)]
+        strays = [path for path in item.left_out if not self._dockerignore.ignores(path)]
         if to_ignore := [path for path in strays if path not in self._needed]:
             why = "until then, the Dockerfile lists what to copy, and may differ between checkouts"
             self._remark("advice", f"add {self._listed(to_ignore)} to .dockerignore: {why}")
         if self._as_cloned:
-            strays = [path for path in strays if path not in item.choice.untracked]
+            strays = [path for path in strays if item.left_out[path] is not Reason.GITIGNORE]
         parts = _clean_parts(item, strays)
         # COPY would follow a link that it is given by name.
         in_place = [path for path in parts if self._is_in_reach(path) and not path.is_symlink()]
@@ -177,6 +175,16 @@ class _Placer:
         for path in paths:
             self._files.entries[f"{folder}/{path.relative_to(item.source).as_posix()}"] = _content(item, path)
         return Copy([f"{folder}/"], posixpath.join(item.destination, ""))
+
+    def _explain_left_out(self, item: Item) -> None:
+        untracked = []
+        for path, reason in item.left_out.items():
+            if reason in PRIVATE:
+                self._remark("left out", f"{self._relative(path)}: {reason.value}")
+            elif reason is Reason.GITIGNORE and path not in self._needed:
+                untracked.append(path)
+        if untracked:
+            self._remark("left out", f"{self._listed(untracked)}, which git ignores")
 
     def _explain_staging(self, paths: list[Path]) -> None:
         if not self._is_in_place:

@@ -1,17 +1,16 @@
 """What a package needs in order to be built, as the files of its source show. Nothing of it is run."""
 
-import os
 import re
 import subprocess
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from envspec.build.copying import CopyFilter, DockerIgnore
+from envspec.build.copying import files_to_build
+from envspec.build.git import ask_git, run_git
 from envspec.core.errors import InvalidInput
 from envspec.core.secrets import mask
 from envspec.index import http
@@ -20,7 +19,6 @@ from envspec.index.resolve import ResolvedPackage
 from envspec.knowledge.nvidia import libraries_with
 from envspec.spec.projects.project import LooseData, ProjectFolder
 from envspec.spec.projects.setuptools import setup_requires
-from envspec.spec.uv import OF_USERS_REPOSITORY
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "build.py", "hatch_build.py")
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
@@ -36,7 +34,6 @@ OLD_SETUPTOOLS = "setuptools<82"
 # What a backend asks for only once it runs. Without isolation, pip does not install that.
 _ASKED_BY_BACKEND = {"setuptools": ("wheel",), "mesonpy": ("ninja", "patchelf")}
 _MAX_FILE_BYTES = 1 << 20
-_GIT_SECONDS = 600
 
 
 class SourceFiles(NamedTuple):
@@ -48,10 +45,10 @@ class SourceFiles(NamedTuple):
     cuda_libraries: tuple[str, ...] = ()  # whose headers its code includes, such as cublas
 
 
-def read_local_source(path: Path, dockerignore: DockerIgnore) -> SourceFiles:
+def read_local_source(path: Path, spec_folder: Path) -> SourceFiles:
     """Read what a local folder or archive needs to be built, skipping files that the build will not get."""
     if path.is_dir():
-        return _summarise(_read_files(path, CopyFilter(dockerignore, is_source=True).paths_in(path)))
+        return _summarise(_read_files(path, files_to_build(path, spec_folder)))
     if path.suffix == ".whl":
         return SourceFiles()
     return _summarise(_read_archive(path, ""))
@@ -61,7 +58,7 @@ def read_remote_source(package: ResolvedPackage) -> SourceFiles:
     """Fetch an archive or a commit into a temporary folder, and read it there."""
     with tempfile.TemporaryDirectory(prefix="envspec-") as scratch:
         if package.commit:
-            _check_out(package, scratch)
+            _check_out(package, Path(scratch))
             folder = Path(scratch, package.subdirectory)
             return _summarise(_read_files(folder, folder.rglob("*")))
         archive = Path(scratch, "source")
@@ -74,24 +71,14 @@ def read_remote_source(package: ResolvedPackage) -> SourceFiles:
         return _summarise(_read_archive(archive, package.subdirectory))
 
 
-def _check_out(package: ResolvedPackage, folder: str) -> None:
+def _check_out(package: ResolvedPackage, folder: Path) -> None:
     """Get a commit with its submodules, as pip will."""
-
-    variables = {name: value for name, value in os.environ.items() if name not in OF_USERS_REPOSITORY}
-    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
-
-    def git(*arguments: str) -> None:
-        command = ["git", *arguments]
-        subprocess.run(
-            command, cwd=folder, env=variables, check=True, capture_output=True, timeout=_GIT_SECONDS
-        )
-
+    commit = str(package.commit)
     try:
-        git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", package.url, ".")
-        with suppress(subprocess.CalledProcessError):  # A pull request's commit is on no branch.
-            git("fetch", "--quiet", "origin", str(package.commit))
-        git("checkout", "--quiet", str(package.commit))
-        git("submodule", "--quiet", "update", "--init", "--recursive")
+        run_git(folder, "clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", package.url, ".")
+        ask_git(folder, "fetch", "--quiet", "origin", commit)  # A pull request's commit is on no branch.
+        run_git(folder, "checkout", "--quiet", commit)
+        run_git(folder, "submodule", "--quiet", "update", "--init", "--recursive")
     except subprocess.CalledProcessError as error:
         why = error.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise IndexUnavailable(mask(f"git cannot fetch {package.name}: {why}")) from None

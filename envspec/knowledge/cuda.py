@@ -78,6 +78,13 @@ def compiler_targets(version: str) -> tuple[Capability, ...] | None:
     return None
 
 
+def compiles_for(release: CudaRelease, capability: Capability) -> bool:
+    """Whether a release's compiler knows this capability."""
+    if known := compiler_targets(release.version):
+        return capability in known
+    return release.oldest_capability <= capability <= release.newest_capability
+
+
 @cache
 def library_releases() -> tuple[LibraryRelease, ...]:
     """The CUDA, cuDNN and NCCL releases that an installer can choose among, newest first for each."""

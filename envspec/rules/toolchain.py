@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envspec.core.findings import Evidence, Finding, NotChecked, Severity, evidence_of
 from envspec.core.versions import numbers, shorten
-from envspec.knowledge.cuda import compiler_targets, cuda_release
+from envspec.knowledge.cuda import compiler_targets, compiles_for, cuda_release
 from envspec.knowledge.frameworks import FRAMEWORKS
 from envspec.knowledge.nvidia import nvidia_libraries
 from envspec.knowledge.packages import known_package, packages_with
@@ -128,8 +128,7 @@ def _judge_ptxas(ptxas: Fact[str], target: Target, caller: str, variable: str) -
 
 def _toolkit_predates(cuda: str, capability: Capability) -> bool:
     """Whether the GPU is too new for this toolkit's compiler. False where the tables do not tell."""
-    if known := compiler_targets(cuda):
-        # The list has holes: 12.8 knows 10.0 and 12.0, and not 10.3.
-        return capability > min(known) and capability not in known
     release = cuda_release(cuda)
-    return release is not None and capability > release.newest_capability
+    if release is None:
+        return False
+    return capability > release.oldest_capability and not compiles_for(release, capability)

@@ -33,6 +33,10 @@ class SpecFile:
     def folder(self) -> Path:
         return self.document.path.parent if self.document.path else Path()
 
+    def resolve(self, path: str) -> Path:
+        """The absolute form of a path that is relative to the spec."""
+        return (self.folder / path).resolve()
+
     @property
     def subject(self) -> str:
         """What a report calls the spec: its path, or its framework if it came from flags alone."""

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from envspec.build.copying import CopyFilter, DockerIgnore
+from envspec.build.copying import choose_files
+from envspec.build.dockerignore import DockerIgnore
 from tests.support.package_index import wheel
 from tests.support.sources import BACKEND, pyproject, write_files
 
@@ -176,7 +177,7 @@ def test_pip_and_git_trust_the_builds_authority_in_a_step(repository):
 )
 def test_exceptions_keep_what_docker_keeps(tmp_path, text, kept):
     write_files(tmp_path, dict.fromkeys(["d/a.md", "d/b", "e/a.md", "e/b"], ""))
-    paths = CopyFilter(DockerIgnore(tmp_path, text.replace(" ", "\n"))).paths_in(tmp_path)
+    paths = choose_files(tmp_path, "copy", [DockerIgnore(tmp_path, text.replace(" ", "\n"))]).paths
     assert [path.relative_to(tmp_path).as_posix() for path in paths if path.is_file()] == kept.split()
 
 
@@ -197,3 +198,11 @@ def test_nothing_is_used_in_place_if_a_builder_would_not_read_dockerignore(repos
     assert "some builders read Dockerfile.dockerignore" in outcome.out
     assert repository.steps() == ["envspec.d/files/project/ /app/"]
     assert "project/.env" not in repository.staged()
+
+
+def test_the_variables_of_a_git_hook_do_not_hide_what_git_ignores(tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    (tmp_path / ".gitignore").write_text("weights.pt\n")
+    (tmp_path / "weights.pt").write_text("")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "of-another-repository"))
+    assert choose_files(tmp_path, "run", []).paths == [tmp_path / ".gitignore"]

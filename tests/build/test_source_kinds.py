@@ -9,7 +9,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from envspec.build.copying import DockerIgnore
 from envspec.build.source_files import read_local_source
 from envspec.solve.declared import switches_on_cuda
 from envspec.spec.schema import Spec
@@ -296,7 +295,7 @@ def test_condas_python_follows_the_specs_patch_release(project):
 
 
 def read(folder, files):
-    return read_local_source(write_files(folder, files), DockerIgnore(folder))
+    return read_local_source(write_files(folder, files), folder)
 
 
 @pytest.mark.parametrize(
@@ -334,5 +333,5 @@ def test_an_archive_may_have_no_top_folder(tmp_path):
         for name, text in EXTENSION.items():
             archive.writestr(name, text)
     (tmp_path / "a.zip").write_bytes(buffer.getvalue())
-    found = read_local_source(tmp_path / "a.zip", DockerIgnore(tmp_path))
+    found = read_local_source(tmp_path / "a.zip", tmp_path)
     assert (found.build_requires[0], found.has_cuda_files) == ("backend", True)
