@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
-from envspec.build.compiling import choose_nvcc, foreseen_packages, source_gaps
+from envspec.build.compiling import choose_nvcc, foreseen_packages, source_gaps, unmet_build_needs
 from envspec.build.conda import conda_gaps, pin_conda
 from envspec.build.resolving import (
     ResolvedImage,
@@ -228,6 +228,7 @@ def _judge_wheels(attempt: Attempt) -> Attempt:
         without_nvcc = replace(stack, tools={"nvcc": Fact(absent=True)})
         for_any_target += judge(without_nvcc, (), [check_nvcc_at_run_time]).findings
     for_any_target += outside_cuda_range(stack, job.request.range_of("cuda"))
+    for_any_target += unmet_build_needs(job, image.sources, image.packages, image.python)
     for_targets = judge(stack, job.request.targets, GPU_PACKAGE_RULES)
     # Where a package's binaries were read, they outrank a warning that its name or version gave.
     read = {dependency.package for dependency in survey.dependencies if dependency.is_link}

@@ -11,13 +11,15 @@ from envspec.build.sources import line_with_address
 from envspec.build.variables import architectures_for
 from envspec.build.wheels import LockJob
 from envspec.core.errors import Failed, InvalidInput
-from envspec.core.findings import Finding, NotChecked
-from envspec.core.versions import may_satisfy, numbers, shorten
-from envspec.index.resolve import NoSolution, Resolution, ResolvedPackage, Resolver, exactly
+from envspec.core.findings import Evidence, Finding, NotChecked, Severity
+from envspec.core.secrets import mask
+from envspec.core.versions import may_satisfy, numbers, satisfies, shorten
+from envspec.core.wording import name_some
+from envspec.index.resolve import NoSolution, Resolution, ResolvedPackage, Resolver, exactly, with_patch
 from envspec.knowledge.cuda import compiles_for, cuda_release, library_releases
 from envspec.knowledge.limits import caps_of
 from envspec.knowledge.packages import known_package
-from envspec.model import Architecture, Capability, Fact, GpuPackage, Target
+from envspec.model import MACHINES, Architecture, Capability, Fact, GpuPackage, Target
 from envspec.solve import supply
 from envspec.solve.declared import switches_on_cuda
 from envspec.solve.request import Request
@@ -166,6 +168,16 @@ def _architectures_of_spec(spec: Spec, files: SourceFiles) -> tuple[Architecture
     return tuple(code)
 
 
+def unused_build_env(spec: Spec, sources: Sequence[Source]) -> Iterator[Evidence]:
+    """Say so if `build_env` is set and nothing is compiled, since its switches then change nothing."""
+    if not spec.build_env or any(source.files.compiles for source in sources):
+        return
+    built = [source.package.name for source in sources if not source.package.is_wheel]
+    seen_by = f"it reaches only {name_some(built)}" if built else "it reaches no package"
+    remedy = "To build a package that has a wheel, name it with --no-binary in a requirements file"
+    yield Evidence("build_env", f"nothing is compiled, and {seen_by}. {remedy}")
+
+
 def source_gaps(sources: Sequence[Source], foreseen: Sequence[GpuPackage]) -> Iterator[NotChecked]:
     """Report as not checked the binaries of packages that are built from source.
 
@@ -215,6 +227,41 @@ def build_tools(
         if tool.direct:  # The lock would hold only its name, and the build would take a namesake.
             raise Failed(_tools_failure(source, f"name {tool.name} by its address"))
     return {name: tool for name, tool in tools.items() if not _is_already_installed(tool, packages)}
+
+
+def unmet_build_needs(
+    job: LockJob, sources: Sequence[Source], packages: Resolution, python: str
+) -> Iterator[Finding]:
+    """Report each source that asks to be built with another framework or NumPy than the image's own.
+
+    It is built with the image's all the same, since that is what its binaries must load beside.
+    """
+    machine = MACHINES[job.request.platform]
+    for source in sources:
+        for line in _tool_lines(job, source):
+            present = packages.get(line.name or "")
+            if present is None or not _is_the_images_own(present.name, packages):
+                continue
+            if line.applies(with_patch(python), machine) and not _is_met(line, present):
+                yield _unmet_need(source.package.name, line, present)
+
+
+def _is_met(line: PipRequirement, present: ResolvedPackage) -> bool:
+    if line.url:
+        return line.url.partition("#")[0] == present.url
+    if "+" in present.version:
+        return satisfies(present.version, line.specifier)
+    # The default index's PyTorch does not name its build, so only the releases can be compared.
+    return satisfies(present.version, re.sub(r"\+[\w.]+", "", line.specifier))
+
+
+def _unmet_need(name: str, line: PipRequirement, present: ResolvedPackage) -> Finding:
+    asked = mask(line.with_marker(None).text)
+    message = f"{name} asks to be built with {asked}, and is built with the image's {present.version}"
+    fix = f"if it does not build or load, change the release of {present.name}, or its [build-system]"
+    # A build often names a NumPy only so that its wheel serves many, and works with the one that it runs on.
+    severity: Severity = "note" if present.name == "numpy" else "warning"
+    return Finding("package-mismatch", severity, message, fix, about=name, involves=(present.name,))
 
 
 def _resolve_tools(query: demands.Query, resolver: Resolver) -> Resolution:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from envspec import __version__
 from envspec.build.apt import AptPins, pin_apt
 from envspec.build.attempt import Attempt, with_system_needs_met
-from envspec.build.compiling import Source, build_tools
+from envspec.build.compiling import Source, build_tools, unused_build_env
 from envspec.build.demands import distribution_name
 from envspec.build.freshness import inputs_hash
 from envspec.build.local_sources import with_local_sources
@@ -84,7 +84,7 @@ def _find_lock(spec_file: SpecFile, job: LockJob) -> LockResult:
 
 
 def _substitutions(job: LockJob, image: ResolvedImage) -> Iterator[Evidence]:
-    """Yield a report line for each package that was left out or replaced, and each unused override."""
+    """Yield a report line for each package that was left out or replaced, and each unused setting."""
     for name in image.left_out:
         yield Evidence("left out", f"{name}, which would overwrite its GPU build")
     for package in [package for package in image.packages.values() if package.is_prebuilt]:
@@ -101,6 +101,7 @@ def _substitutions(job: LockJob, image: ResolvedImage) -> Iterator[Evidence]:
     for line in job.requirements.overrides:
         if line.name not in image.packages and line.location.path == job.spec_file.subject:
             yield Evidence("unused", f"the override of {line.name}, which no package asks for")
+    yield from unused_build_env(job.spec_file.spec, image.sources)
 
 
 def _pin_apt(job: LockJob, image: ResolvedImage) -> tuple[AptPins, AptPins]:

@@ -16,6 +16,7 @@ from envspec.solve.solver import Solution, solve
 from envspec.solve.team import TeamRules, load_team_matrix
 from envspec.spec.load import Flags, SpecFile, given_flags, load_spec
 from envspec.spec.lock import Lock
+from envspec.spec.wanted import unread_lock_findings
 
 
 def check(spec: Path | None, flags: Flags, team_matrix: Path | None = None) -> Report:
@@ -29,7 +30,7 @@ def check(spec: Path | None, flags: Flags, team_matrix: Path | None = None) -> R
         lock, drift = fitting_lock(load_spec(spec))
     if lock and _satisfies_flags(lock, spec_file, given_flags(flags)):
         spec_file = load_spec(spec, {**flags, "platform": lock.platform})
-        report = judge_lock("check", spec_file, lock, team)
+        report = judge_lock("check", spec_file, lock, team, unread_lock_findings(spec_file))
         if report.verdict == "pass" and (labels := _list_targets(report.targets)):
             report = replace(report, summary=f"{report.summary}, and fits {labels}")
         not_checked = (*unchecked_parts(request_of(spec_file, team), choice=None), *report.not_checked)
@@ -82,7 +83,9 @@ def solution_report(command: str, spec_file: SpecFile, solution: Solution) -> Re
     If the report has no error, its details say why the stack was chosen.
     """
     request, choice = solution.request, solution.choice
-    findings = apply_waivers(solution.findings, spec_file, request.targets)
+    findings = apply_waivers(
+        (*solution.findings, *unread_lock_findings(spec_file)), spec_file, request.targets
+    )
     has_failed = any(finding.fails for finding in findings)
     reasons = (*explain_choice(request, choice), *solution.reasons) if choice else solution.reasons
     return Report(

@@ -23,6 +23,7 @@ from envspec.spec.load import Flags, SpecFile, given_flags, load_spec
 from envspec.spec.requirements import parse_requirement
 from envspec.spec.schema import Spec
 from envspec.spec.starter import spec_text
+from envspec.spec.unread import find_unread
 from envspec.spec.validation import validate
 from envspec.subjects import kind_of, refuse_idle_choices
 from envspec.subjects.subject import ReadOptions, SpecDraft
@@ -77,7 +78,7 @@ def _find_project(path: Path, choice: ProjectChoice) -> _FoundProject | None:
 
     folder = ProjectFolder(os.path.normpath(path))
     try:
-        if find_project_file(folder) is None:
+        if not find_project_file(folder) and not find_unread(folder.path):
             return None
         project = read_project(folder, None, Choices(choice.extras, choice.groups))
         preferred_python(folder, project.python)  # It reads .python-version, as `check` will.

@@ -21,6 +21,7 @@ from envspec.solve.targets import spec_targets
 from envspec.solve.team import TeamRules, load_team_matrix, with_matrix_status
 from envspec.spec.load import SpecFile, load_spec
 from envspec.spec.lock import Lock, is_foreign, lock_text, read_lock
+from envspec.spec.wanted import unread_lock_findings
 from envspec.subjects.lock import locked_stack, recorded_findings, unread_packages
 
 
@@ -99,6 +100,7 @@ def _unpinned_findings(locked: Lock, spec_file: SpecFile) -> Iterator[Finding]:
     def warning(key: str, message: str, fix: str) -> Finding:
         return Finding("unpinned", "warning", message, fix, location=spec_file.location(key))
 
+    yield from unread_lock_findings(spec_file)
     if locked.base.digest is None:
         message = f"the base {locked.base.image} is pinned by tag only: no registry gave its digest"
         fix = "push it if it was built here, and run `envspec lock --upgrade` where its registry answers"

@@ -26,7 +26,7 @@ from envspec.solve.targets import spec_platform
 from envspec.spec.load import SpecFile
 from envspec.spec.lock import Lock
 from envspec.spec.requirements import PipRequirement
-from envspec.spec.schema import Spec, is_in_search_path
+from envspec.spec.schema import Spec, is_in_search_path, single_ports
 from envspec.spec.wanted import exported_conda, spec_conda, spec_project, spec_requirements
 from envspec.subjects.subject import SpecFacts, Subject
 
@@ -271,8 +271,10 @@ def _image_setting_differences(inventory: Inventory, spec: Spec) -> Iterator[Dif
             yield Difference(
                 key, f"the {title} {shlex.join(shown_command(wanted, spec.env))}", found or "none"
             )
+    # Some builders store a range as it was written, and others each of its ports.
+    exposed = {port for text in config.ports for port in single_ports(text)}
     for port in spec.expose:
-        if port not in config.ports and f"{port}/tcp" not in config.ports:
+        if not exposed.issuperset(single_ports(port)):
             yield Difference("expose", f"the port {port}", ", ".join(config.ports) or "none")
     for name, value in spec.labels.items():
         if config.labels.get(name) != value:

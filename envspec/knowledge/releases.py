@@ -10,7 +10,7 @@ from typing import NamedTuple
 from envspec.core.binaries import cuda_in_name
 from envspec.core.versions import numbers, satisfies, shorten
 from envspec.knowledge.packages import known_package
-from envspec.knowledge.tables import read_records
+from envspec.knowledge.tables import read_records, read_table
 from envspec.model import Architecture, Fact, GpuPackage
 
 ANY_TORCH = ">0"
@@ -151,6 +151,18 @@ def known_by_name(name: str, version: str) -> GpuPackage | None:
     if cuda is None or is_only_a_part:
         return None
     return GpuPackage(name, version, built_cuda=Fact(cuda, source="its name"), loads=("cudart",))
+
+
+def is_in_tables(package: str) -> bool:
+    """Whether a table describes the package, as a part of a GPU stack or as having nothing to do with one."""
+    is_part_of_stack = not known_package(package).traits.isdisjoint({"not_extension", "implied", "passive"})
+    return is_part_of_stack or bool(releases_of(package)) or package in _cpu_packages()
+
+
+@cache
+def _cpu_packages() -> set[str]:
+    """Common packages with no GPU code. `lock` read the wheel of the release in each row, and its needs'."""
+    return {row["name"] for row in read_table("cpu_packages")}
 
 
 def brings_torch(package: str) -> bool:

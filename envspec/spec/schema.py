@@ -107,10 +107,20 @@ def _check_conda_package(text: str) -> str:
     return text.removeprefix("conda-forge::").strip()
 
 
+def single_ports(text: str) -> list[str]:
+    """The ports of `8000`, `53/udp` or `8000-8002`, as an image lists them. Empty for any other text."""
+    match = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?(?:/(tcp|udp|sctp))?", text, re.ASCII)
+    if match is None:
+        return []
+    first, last = int(match[1]), int(match[2] or match[1])
+    if first < 1 or last > 65535:
+        return []
+    return [f"{port}/{match[3] or 'tcp'}" for port in range(first, last + 1)]
+
+
 def _check_port(text: str) -> str:
-    match = re.fullmatch(r"(\d{1,5})(/tcp|/udp)?", text, re.ASCII)
-    if not match or not 0 < int(match[1]) < 65536:
-        raise InvalidValue(f"{text!r} is not a port", "write it like 8000 or 53/udp")
+    if not single_ports(text):
+        raise InvalidValue(f"{text!r} is not a port", "write it like 8000, 53/udp or 8000-8010")
     return text
 
 
@@ -128,9 +138,8 @@ EnvName = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment v
 EnvValue = Annotated[Text, BeforeValidator(lambda value: "" if value is None else value)]
 # A backslash that ended a Dockerfile's line would join the next one to it.
 Folder = Annotated[Text, matching(r"/(.*[^\\ ])?", "an absolute path", "write it like /app")]
-User = Annotated[
-    Text, matching(r"(\d{1,9}(:\d{1,9})?|[a-z_][a-z0-9_-]{0,31})", "a UID, UID:GID or user name")
-]
+_ACCOUNT = r"(\d{1,9}|[a-z_][a-z0-9_-]{0,31})"
+User = Annotated[Text, matching(f"{_ACCOUNT}(:{_ACCOUNT})?", "a USER or USER:GROUP, by name or by number")]
 ImageName = Annotated[Text, matching(IMAGE_NAME, "an image name")]
 IndexUrl = Annotated[Text, AfterValidator(_check_index)]
 Package = Annotated[Text, AfterValidator(_check_requirement)]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from envspec.core.findings import Location
+from envspec.core.findings import Finding, Location
 from envspec.core.versions import describe, may_satisfy
 from envspec.core.wording import join_present
 from envspec.knowledge.hosts import torch_variant_of_index
@@ -24,6 +24,7 @@ from envspec.spec.requirements import (
     parse_requirement,
     read_from_disk,
 )
+from envspec.spec.unread import advise_on_unread, find_unread
 
 if TYPE_CHECKING:
     from envspec.spec.projects import Project, ProjectFolder
@@ -37,6 +38,7 @@ class SpecProject(NamedTuple):
     folder: str  # relative to the spec
     project: Project
     python: str  # the range to choose from where the spec has no `python`
+    unread: str | None  # the path of another installer's lock, which the project's versions may differ from
 
 
 def spec_project(spec_file: SpecFile) -> SpecProject | None:
@@ -68,7 +70,17 @@ def _read_project(spec_file: SpecFile) -> SpecProject:
     if spec.python and not any(may_satisfy(f"3.{minor}", both_ranges) for minor in range(6, 21)):
         message = f"the project needs Python {describe(project.python)}, not {describe(spec.python)}"
         raise spec_file.document.error(("python",), message, f"remove `python`, or change {project.manifest}")
-    return SpecProject(path or ".", project, preferred_python(folder, project.python))
+    unread = None if file or project.relock else find_unread(folder.path)
+    return SpecProject(path or ".", project, preferred_python(folder, project.python), unread)
+
+
+def unread_lock_findings(spec_file: SpecFile) -> Iterator[Finding]:
+    """Warn if the project has a lock that is not read, since its pins then do not hold."""
+    found = spec_project(spec_file)
+    if found and found.unread:
+        message = f"{found.unread} is not read, so the versions come from {found.project.file} alone"
+        fix = f"{advise_on_unread(found.unread)} as `project`"
+        yield Finding("unpinned", "warning", message, fix, location=spec_file.location("project"))
 
 
 def _only_lists_dependencies(folder: ProjectFolder) -> bool:

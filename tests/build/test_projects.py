@@ -155,3 +155,12 @@ def test_a_limit_on_setuptools_replaces_the_one_that_python_brings(repository):
     (repository.folder / "requirements.txt").write_text("setuptools>=70\n")
     assert repository.lock().code == 0
     assert repository.wheels["setuptools"]["version"] == "75.0"
+
+
+def test_a_lock_that_is_not_read_is_a_warning_until_the_spec_names_a_file(repository):
+    (repository.folder / "pdm.lock").write_text("")
+    for command in ("check", "lock", "check", "lock"):  # without envspec's lock, and then with it
+        outcome = repository.envspec(command, repository.spec, "--format=json")
+        assert (outcome.code, outcome.rules()) == (0, ["unpinned"])
+        assert "pdm.lock is not read" in outcome.report["findings"][0]["message"]
+    assert repository.write("project: pyproject.toml\n", stack=FLEET).lock().rules() == []

@@ -183,3 +183,36 @@ def test_a_source_that_needs_a_new_setuptools_gets_it(project):
     assert ("setuptools", "83.0") in [
         (tool["name"], tool["version"]) for tool in project.locked["sources"][0]["tools"]
     ]
+
+
+@pytest.mark.parametrize(
+    ("needs", "said"),
+    [
+        (["torch>=2.6", "numpy>=2"], {"warning": "torch>=2.6", "note": "numpy>=2"}),
+        (["torch==2.5.1+cu124", "numpy", "oldest-supported-numpy", "torch<2; python_version<'3.9'"], {}),
+    ],
+)
+def test_a_build_need_that_the_images_own_release_does_not_meet_is_reported(project, needs, said):
+    write_files(
+        project.folder / "ops", {"pyproject.toml": pyproject("ops", [], requires=["backend", *needs])}
+    )
+    project.write("packages: [./ops, numpy<2]\n")
+    for outcome in (project.lock(), project.generate()):  # The second judges the stored lock.
+        found = {each["severity"]: each["message"] for each in outcome.report["findings"]}
+        assert (outcome.code, found.keys()) == (0, said.keys())
+        assert all(f"ops asks to be built with {text}," in found[severity] for severity, text in said.items())
+    assert [tool["name"] for tool in project.locked["sources"][0]["tools"]] == ["backend"]
+
+
+@pytest.mark.parametrize(
+    ("packages", "said"),
+    [("numpy", "it reaches no package"), ("./pure", "it reaches only pure"), ("./c", "")],
+)
+def test_build_env_with_nothing_to_compile_is_reported(project, packages, said):
+    write_files(project.folder / "pure", {"pyproject.toml": pyproject("pure", [])})
+    write_files(
+        project.folder / "c", {"pyproject.toml": pyproject("c", []), "setup.cfg": "cython", "a.c": ""}
+    )
+    outcome = project.write(f"packages: {packages}\nbuild_env: {{MAX_JOBS: 2}}\n").lock()
+    assert (outcome.code, "nothing is compiled" in outcome.out) == (0, bool(said))
+    assert said in outcome.out

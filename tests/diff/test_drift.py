@@ -44,6 +44,13 @@ def test_each_setting_is_held_against_the_image(image, drift):
     assert sorted(finding["location"]["line"] for finding in findings) == [2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.parametrize("stored", [["8000-8002/tcp"], ["8000/tcp", "8001/tcp", "8002/tcp"]])
+def test_a_range_of_ports_is_held_against_the_image_port_by_port(image, drift, stored):
+    name = image({}, settings={"ExposedPorts": {port: {} for port in stored}})
+    assert drift(name, "framework: torch\nexpose: [8000-8002, 8001/tcp]") == []
+    assert len(drift(name, "framework: torch\nexpose: [8000-8003, 8000-8001/udp]")) == 2
+
+
 def test_a_projects_pins_are_one_finding(image, drift):
     name = image(wheel("numpy", "2.1.0"))
     Path("requirements.txt").write_text("torch==2.5.1+cu124\nnumpy==2.1.0\n")

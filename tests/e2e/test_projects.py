@@ -80,16 +80,19 @@ def started(engine, *command, **options):
 
 def test_a_uv_project_becomes_an_image_whose_console_script_runs(repository, build, engine):
     step = json.dumps(f"printf %s '{TEXT}' > note\ntouch second")
-    keys = f"project: .\nentrypoint: [ranker]\nuser: app\nworkdir: /srv/app\nrun: [{step}]\nexpose: [8000]\n"
+    keys = f"project: .\nentrypoint: [ranker]\nuser: app:team\nworkdir: /srv/app\nrun: [{step}]\n"
+    keys += "expose: [8000-8001]\n"
     folder = repository(RANKER, f"{keys}healthcheck: [ranker, ping]\nlabels: {{team: {json.dumps(TEXT)}}}\n")
     subprocess.run([find_uv_bin(), "lock", "-q"], check=True)
     build()
     assert started(engine, "a") == "first a\n"
     look = "touch mine && cat note && ls second && ! python -c 'import hatchling' && ! test -e /x -o -e /src"
     assert started(engine, "-c", look, entrypoint="sh") == f"{TEXT}second\n"
+    owners = started(engine, "-c", "id -un; id -gn; stat -c %U:%G ~", entrypoint="sh")
+    assert owners.split() == ["app", "team", "app:team"]
     before = engine.images.get(TAG).attrs
     config = before["Config"]
-    assert (config["Labels"]["team"], list(config["ExposedPorts"])) == (TEXT, ["8000/tcp"])
+    assert (config["Labels"]["team"], list(config["ExposedPorts"])) == (TEXT, ["8000/tcp", "8001/tcp"])
     assert config["Healthcheck"]["Test"] == ["CMD", "ranker", "ping"]
 
     engine.images.get(TAG).tag(f"{TAG}-before")

@@ -151,6 +151,6 @@ def test_a_build_is_found_by_its_variant_or_its_toolkit():
 
 
 def test_caps_that_only_a_lock_keeps_to_are_not_judged():
-    assert [cap.requirement for cap in caps_of("torch", "2.1.0a0")] == ["numpy<2"]
+    assert [cap.requirement for cap in caps_of("torch", "2.1.0a0")] == ["numpy<2", "diffusers<0.36"]
     assert [cap.requirement for cap in caps_of("torch", "2.1.0", "lock")] == ["setuptools<70"]
     assert [cap.requirement for cap in caps_of("tensorflow", "2.3.0", "default")] == ["keras<2.5"]

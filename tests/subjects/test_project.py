@@ -213,6 +213,48 @@ def test_what_the_tables_do_not_know_is_undecided(audit, name, text):
     assert audit(name, text, "--offline", *H100).code == 3
 
 
+def test_offline_a_package_that_no_table_knows_is_undecided_for_a_target(audit):
+    assert audit("requirements.txt", "torch==2.5.1\nnumpy\ntqdm\ntimm", "--offline", *H100).code == 0
+    outcome = audit("requirements.txt", "torch==2.5.1\nnumpy\nsplats", "--offline", *H100)
+    assert outcome.code == 3 and "behind splats, which" in gaps(outcome, required=True)
+    assert audit("requirements.txt", None, "--offline").code == 0
+    assert audit("requirements.txt", None, "--offline", *B200).code == 1
+
+
+@pytest.mark.parametrize(
+    ("tags", "code"), [(["py3-none-any"], 0), ([LINUX], 3), (["py3-none-any", LINUX], 3), ([], 3)]
+)
+def test_offline_a_lock_shows_which_packages_are_pure_python(audit, tags, code):
+    files = ", ".join(f'{{ url = "{CLOSED}/my_splats-1-{tag}.whl" }}' for tag in tags)
+    text = uv_lock("torch==2.5.1", CUDNN, "my-splats==1") + f"wheels = [{files}]\n"
+    assert audit("uv.lock", text, "--offline", *H100).code == code
+
+
+@pytest.mark.parametrize(
+    "name", ["pdm.lock", "pixi.lock", "Pipfile.lock", "conda-lock.yml", "pylock.gpu.toml"]
+)
+def test_a_lock_that_is_not_read_is_named(audit, envspec, name):
+    Path(name).write_text("{}")
+    for command in (("audit", ".", "--offline"), ("init", *H100)):
+        outcome = envspec(*command)
+        assert (outcome.code, f"{name} is not read" in outcome.err) == (2, True)
+    if not name.startswith("pylock"):
+        assert "export it as pylock.toml" in envspec("audit", name, "--offline").err
+
+    Path("pyproject.toml").write_text(MANIFEST.format('["torch==2.5.1"]'))
+    for subject in (".", "pyproject.toml"):
+        outcome = audit(subject, None, "--offline", *H100)
+        assert outcome.code == 3 and name in gaps(outcome, required=True)
+    Path("uv.lock").write_text(uv_lock("torch==2.5.1", CUDNN))
+    assert audit(".", None, "--offline", *H100).code == 0
+
+
+def test_diffusers_is_held_to_a_release_that_an_old_pytorch_can_import(audit):
+    outcome = audit("requirements.txt", "torch==2.2.2\ndiffusers==0.36.0", "--offline", *H100)
+    assert only(outcome, "package-mismatch")["fix"].endswith("install 'diffusers<0.36'")
+    assert audit("requirements.txt", "torch==2.3.0\ndiffusers==0.36.0", "--offline", *H100).code == 0
+
+
 def test_offline_no_wheel_is_fetched(audit, served):
     served.add(file := kernels("1.0"))
     text = f"torch==2.5.1\nkernels @ {served.url.removesuffix('simple')}files/{file[0]}"

@@ -18,6 +18,7 @@ from envspec.spec.projects.setuptools import read_manifest
 from envspec.spec.projects.uv_lock import read_uv_lock
 from envspec.spec.projects.uv_settings import Workspace
 from envspec.spec.requirements import PipRequirement
+from envspec.spec.unread import find_unread, is_never_read, refuse_unread
 
 __all__ = ["Choices", "Project", "ProjectFolder", "find_project_file", "preferred_python", "read_project"]
 
@@ -27,6 +28,8 @@ _MANIFESTS = (pyproject.FILE, "setup.py", "setup.cfg")
 def read_project(folder: ProjectFolder, file: str | None = None, choices: Choices = Choices()) -> Project:  # noqa: B008
     """What the project needs in a Linux image. `file` is its lock or list, and by default the best one."""
     name = file or find_project_file(folder)
+    if name is None and (unread := find_unread(folder.path)):
+        raise refuse_unread(unread)
     if name is None or not folder.has(name):
         fix = "a project has a pyproject.toml, setup.py, lock, requirements.txt or environment.yml"
         raise InvalidInput("there is no Python project here", fix, folder.path_of(name or "."))
@@ -60,13 +63,14 @@ def _read_file(folder: ProjectFolder, name: str, choices: Choices, *, was_named:
     if kind in _MANIFESTS:
         # A user who names the manifest wants only that, and not the pins of a requirements.txt beside it.
         return read_declared(folder, name, choices, with_pins=not was_named)
+    if is_never_read(kind):
+        raise refuse_unread(folder.path_of(name))
     if kind.endswith((".yml", ".yaml")):
         from envspec.spec.projects.conda import read_conda_project
 
         return read_conda_project(folder, name, choices)
     if kind.endswith((".lock", ".toml", ".json")) and not kind.startswith("requirements"):
-        fix = "export it as pylock.toml or requirements.txt, or name pyproject.toml"
-        raise InvalidInput(f"envspec does not read {kind}", fix, folder.path_of(name))
+        raise refuse_unread(folder.path_of(name))
     return read_listed(folder, name, choices)
 
 

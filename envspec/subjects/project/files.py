@@ -12,6 +12,7 @@ from envspec.files import read_text
 from envspec.spec.projects import Choices, Project, ProjectFolder, find_project_file, read_project
 from envspec.spec.projects.project import MAX_LOCK_BYTES, LooseData
 from envspec.spec.requirements import PipRequirement
+from envspec.spec.unread import find_unread, is_never_read, refuse_unread
 from envspec.subjects.project.recognise import REQUIREMENTS, name_by_text
 
 _LOCK = re.compile(r"(uv|poetry)\.lock|pylock\.([^.]+\.)?toml")
@@ -24,6 +25,7 @@ class ProjectFiles(NamedTuple):
     project: Project
     unlocked: tuple[PipRequirement, ...] = ()  # what the project asks for, and its lock does not give
     earlier_pins: tuple[str, ...] = ()  # of a lock that is out of date, which locking again would keep
+    unread: str | None = None  # the path of another installer's lock, where no lock was read
 
     @property
     def manifest(self) -> LooseData:
@@ -64,6 +66,8 @@ def read_named(path: str, choices: Choices, piped: str | None = None) -> Project
     folder = ProjectFolder(parent or ".")
     if name in _MANIFESTS:
         return _read_best(folder, choices, name)
+    if is_never_read(name):
+        raise refuse_unread(path)
     if _LOCK.fullmatch(name):
         return _read(folder, name, choices)
     kind = name_by_text(text)
@@ -97,11 +101,12 @@ def _read(folder: ProjectFolder, name: str, choices: Choices) -> ProjectFiles:
 
 def _read_best(folder: ProjectFolder, choices: Choices, manifest: str | None = None) -> ProjectFiles:
     """Read the file that the installer would go by: the lock, or the manifest if there is no current lock."""
-    name = find_project_file(folder)
-    if name is None and manifest is None:
+    name, unread = find_project_file(folder), find_unread(folder.path)
+    if not (name or manifest or unread):
         raise InvalidInput("this folder holds no image, environment or Python project", path=folder.path)
     if name is None or not _LOCK.fullmatch(posixpath.basename(name)):
-        return ProjectFiles(folder, manifest or name or "", read_project(folder, manifest, choices))
+        project = read_project(folder, manifest, choices)
+        return ProjectFiles(folder, manifest or name or "", project, unread=unread)
     files = _read(folder, name, choices)
     # A line with a marker may be missing from the lock only because it does not apply.
     is_out_of_date = any(line.marker is None for line in files.unlocked)

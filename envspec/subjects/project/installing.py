@@ -1,17 +1,21 @@
 """What a project's own installer would install, and on which Python."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from envspec.core.errors import InvalidInput
 from envspec.core.versions import describe
 from envspec.knowledge.builds import pythons_in
 from envspec.knowledge.nvidia import sonames_of
-from envspec.knowledge.releases import matching_releases
+from envspec.knowledge.releases import is_in_tables, matching_releases
 from envspec.spec.projects import preferred_python
 from envspec.spec.requirements import Requirements
 from envspec.subjects.pinned.frameworks import identify_frameworks
-from envspec.subjects.pinned.pins import CONDA, Installation, Prediction
+from envspec.subjects.pinned.pins import CONDA, Installation, Pin, Prediction
 from envspec.subjects.pinned.predicting import predict
 from envspec.subjects.project.files import ProjectFiles
 
@@ -60,6 +64,26 @@ def install(files: ProjectFiles, platform: str, *, offline: bool) -> Installed:
             return installed
         tried.append(installed)
     return min(tried, key=lambda each: (bool(each.prediction.conflict), len(each.prediction.without_file)))
+
+
+def unknown_packages(files: ProjectFiles, pins: Mapping[str, Pin]) -> list[str]:
+    """The packages that may hold or bring GPU code for all that the tables and the project's lock tell.
+
+    A source is not among them, since it is reported as such whether or not an index is asked.
+    """
+    pure = _pure_packages(files.folder.read(files.name) or "") if files.project.relock else set()
+    return [name for name, pin in pins.items() if not (pin.is_source or name in pure or is_in_tables(name))]
+
+
+def _pure_packages(lock_text: str) -> set[str]:
+    """The packages whose wheels in a lock are all pure Python. Each lock's format lists their file names."""
+    pure, compiled = set(), set()
+    for name, tags in re.findall(r"[/\"'](\w[\w.]*)-(\d[^/\"'\s]*)\.whl", lock_text):
+        if tags.endswith("-none-any"):
+            pure.add(str(canonicalize_name(name)))
+        else:
+            compiled.add(str(canonicalize_name(name)))
+    return pure - compiled
 
 
 def _misfit(installation: Installation) -> tuple[bool, int]:

@@ -3,6 +3,8 @@
 import os
 import re
 
+from envspec.spec.unread import find_unread, is_never_read
+
 REQUIREMENTS = "requirements.txt"
 
 _HEAD_BYTES = 1 << 16
@@ -29,6 +31,8 @@ def is_project(name: str) -> bool:
         return name.endswith(_SUFFIXES) and ":" not in name
     if name.endswith(_SUFFIXES) or re.match(r"requirements[\w.-]*$", os.path.basename(name)):
         return True
+    if is_never_read(os.path.basename(name)):  # The project's reader says what to do with it.
+        return True
     try:
         with open(name, "rb") as stream:
             head = stream.read(_HEAD_BYTES)
@@ -41,7 +45,7 @@ def _holds_project(folder: str) -> bool:
     if any(os.path.lexists(os.path.join(folder, name)) for name in _IN_OTHER_FOLDERS):
         return False
     try:
-        return any(map(_IN_A_PROJECT.fullmatch, os.listdir(folder)))
+        return any(map(_IN_A_PROJECT.fullmatch, os.listdir(folder))) or bool(find_unread(folder))
     except OSError:
         return False
 

@@ -18,13 +18,14 @@ from envspec.model import MACHINES, UNLESS, Fact, LoadFault, Origin, Report, Tar
 from envspec.oci.platforms import asked_platform
 from envspec.spec.lock import site_folder
 from envspec.spec.projects import Choices, pyproject
+from envspec.spec.unread import advise_on_unread
 from envspec.subjects.listings import ANY_VERSION, Item, Listing, Listings
 from envspec.subjects.pinned.pins import CONDA
 from envspec.subjects.pinned.reading import WheelReader
 from envspec.subjects.pinned.stack import stack_of
 from envspec.subjects.project.advice import FROM_THE_BASE, advise_build, advise_library, project_fix
 from envspec.subjects.project.files import read_named
-from envspec.subjects.project.installing import install
+from envspec.subjects.project.installing import install, unknown_packages
 from envspec.subjects.subject import ReadOptions, SpecDraft, SpecFacts, Subject, open_each
 
 _ANOTHER_RELEASE = "it resolves to another release than the newest that the tables list"
@@ -34,7 +35,7 @@ class ProjectSubject(Subject):
     def __init__(self, name: str, options: ReadOptions, piped: str | None = None) -> None:
         self._choices = Choices(tuple(options.extras), tuple(options.groups))
         self._files = read_named(name, self._choices, piped)
-        self._project = self._files.project
+        self._project, self._is_offline = self._files.project, options.offline
         platform = asked_platform(options.platform) or "linux/amd64"
         self._installed = installed = install(self._files, platform, offline=options.offline)
         self._pins = installed.prediction.pins
@@ -86,6 +87,13 @@ class ProjectSubject(Subject):
         ]:
             why = f"{', '.join(unlocked)}, which {project.manifest} asks for and {project.file} does not give"
             yield NotChecked("lock", f"{why} (lock it again)", required=True)
+        if unread := self._files.unread:
+            why = f"the versions in {unread}, which is not read ({advise_on_unread(unread)})"
+            yield NotChecked("lock", why, required=True)
+        if self._is_offline and (unknown := unknown_packages(self._files, self._pins)):
+            why = f"any GPU code in or behind {name_some(unknown)}, which no table knows (audit it online)"
+            declares_hardware = any(target.gpu or target.driver for target in targets)
+            yield NotChecked("gpu-packages", why, required=declares_hardware)
         if project.has_unread_dependencies:
             yield NotChecked(
                 "dependencies", "the project's own dependencies, which only its build would tell"

@@ -88,7 +88,7 @@ def test_a_malformed_hash_is_not_passed_on(tmp_path):
         ("pylock.toml", 'lock-version = "1.0"\npackages = [1]', "a name for each"),
         ("pylock.toml", PIN + "marker = 'linux'", "marker"),
         ("pylock.toml", PIN + "archive.url = 'ftp://example.com/a.zip'", "address"),
-        ("Pipfile.lock", "{}", "does not read"),
+        ("Pipfile.lock", "{}", "is not read"),
         ("environment.yml", "dependencies: [", "not valid YAML"),
         ("environment.yml", "name: app", "no `dependencies`"),
         ("environment.yml", "dependencies: " + "[" * 50 + "]" * 50, "deeper"),
