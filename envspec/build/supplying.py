@@ -111,10 +111,13 @@ def with_system_needs(
         reasons.append(Evidence("added", f"a C compiler, which {callers[0]} needs for its Triton kernels"))
     listed = {package.partition("=")[0] for package in spec.apt}
     for soname, package in SYSTEM_PACKAGES.items():
-        if soname in survey.foreign_libraries and package.absent_from_slim and package.apt not in listed:
+        users = [name for name in package.needed_by if name in image.packages]
+        if soname in survey.foreign_libraries:
+            users.append("a GPU package")
+        if users and package.absent_from_slim and package.apt not in listed:
             spec = spec.model_copy(update={"apt": (*spec.apt, package.apt)})
             changes["apt"] = spec.apt
-            reasons.append(Evidence("added", f"{package.apt}, for the {soname} that a GPU package needs"))
+            reasons.append(Evidence("added", f"{package.apt}, for the {soname} that {users[0]} needs"))
     return job.with_spec(**changes), reasons
 
 

@@ -84,6 +84,8 @@ def _find_project(path: Path, choice: ProjectChoice) -> _FoundProject | None:
         preferred_python(folder, project.python)  # It reads .python-version, as `check` will.
     except InvalidInput as error:
         hint = "nothing was written; --no-project leaves the project out"
+        if extras := pyproject.extra_names(folder.loosely(pyproject.FILE)):
+            hint += f", and --extra takes one of its extras: {', '.join(extras)}"
         error.findings = tuple(finding.with_evidence("note", hint) for finding in error.findings)
         raise
     sets = {"extras": list(choice.extras), "groups": list(choice.groups)}
@@ -96,8 +98,7 @@ def _find_project(path: Path, choice: ProjectChoice) -> _FoundProject | None:
     elif scripts:
         remarks.append(f"Its console scripts, for `command`: {', '.join(scripts)}.")
     if extras := pyproject.extra_names(folder.toml(pyproject.FILE)):
-        example = f"`project: {{path: ., extras: [{extras[0]}]}}`"
-        remarks.append(f"Its extras: {', '.join(extras)}. Take them as in {example}.")
+        remarks.append(f"Its extras: {', '.join(extras)}. Take them as in `project: {{extras: [NAME]}}`.")
     return _FoundProject(values, remarks, folder.files_read())
 
 

@@ -54,14 +54,18 @@ _FALLBACKS = {
 class SystemPackage(NamedTuple):
     apt: str
     absent_from_slim: bool  # Debian's smallest image lacks it
+    # Packages with no GPU code that cannot be imported without it. A GPU package's needs are read instead.
+    needed_by: tuple[str, ...] = ()
 
 
+_OPENCV_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")  # as `ldd cv2.abi3.so` shows
 # Debian's packages for the libraries that wheels expect of the system, by soname.
 SYSTEM_PACKAGES = {
     "libz.so.1": SystemPackage("zlib1g", absent_from_slim=False),
     "libstdc++.so.6": SystemPackage("libstdc++6", absent_from_slim=False),
     "libgomp.so.1": SystemPackage("libgomp1", absent_from_slim=True),
-    "libGL.so.1": SystemPackage("libgl1", absent_from_slim=True),
+    "libGL.so.1": SystemPackage("libgl1", absent_from_slim=True, needed_by=_OPENCV_WITH_WINDOWS),
+    "libglib-2.0.so.0": SystemPackage("libglib2.0-0", absent_from_slim=True, needed_by=_OPENCV_WITH_WINDOWS),
     "libX11.so.6": SystemPackage("libx11-6", absent_from_slim=True),
     "libudev.so.1": SystemPackage("libudev1", absent_from_slim=False),
     "libnuma.so.1": SystemPackage("libnuma1", absent_from_slim=True),

@@ -90,7 +90,8 @@ def _why_this_python(request: Request, choice: Candidate) -> str:
     pythons = choice.build.pythons
     wheels = f"it has wheels for {pythons[0]} to {pythons[-1]}" if pythons else "its wheels are not known"
     if "python" in request.ranges:
-        return f"as the spec asks; {wheels}"
+        asker = "the spec or its project" if request.project else "the spec"
+        return f"as {asker} asks; {wheels}"
     if supply.wanted_python(request, choice.source):  # The spec names none, so the base's name does.
         return f"the base's; {wheels}"
     if choice.python == supply.DEFAULT_PYTHON:

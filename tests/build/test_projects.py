@@ -164,3 +164,12 @@ def test_a_lock_that_is_not_read_is_a_warning_until_the_spec_names_a_file(reposi
         assert (outcome.code, outcome.rules()) == (0, ["unpinned"])
         assert "pdm.lock is not read" in outcome.report["findings"][0]["message"]
     assert repository.write("project: pyproject.toml\n", stack=FLEET).lock().rules() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "apt"), [("opencv-python", ["libgl1", "libglib2.0-0"]), ("opencv-python-headless", None)]
+)
+def test_opencv_gets_the_system_libraries_that_its_import_needs(project, name, apt):
+    project.index.add(wheel(name, "4.10"))
+    assert project.write(f"packages: {name}\n").lock().code == 0
+    assert project.locked.get("apt_wanted") == apt

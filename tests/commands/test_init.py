@@ -113,3 +113,14 @@ def test_from_a_lock(init):
     assert (outcome.code, written()["python"]) == (0, lock.python)
     assert written()["framework"] == f"torch=={lock.framework.version}+{lock.framework.variant}"
     assert f"numpy=={lock.packages['numpy']}" in written()["packages"]
+
+
+def test_a_project_that_needs_an_extra_to_choose_its_build_is_told_which_there_are(init):
+    Path("pyproject.toml").write_text(
+        '[project]\nname = "app"\n[project.optional-dependencies]\ncpu = []\ncuda = []'
+    )
+    pin = '[[packages]]\nname = "torch"\nversion = "2.5.1+{0}"\nindex = "http://127.0.0.1:1/{0}"\n'
+    Path("pylock.toml").write_text('lock-version = "1.0"\n' + pin.format("cpu") + pin.format("cu124"))
+    outcome = init()
+    assert outcome.code == 2 and "two builds of torch" in outcome.out + outcome.err
+    assert "--extra takes one of its extras: cpu, cuda" in outcome.out + outcome.err
