@@ -8,6 +8,10 @@ inputs:
       shell sees it. Leave it out to only put envspec on PATH.
     required: false
     default: ""
+  against:
+    description: For `verify --image`, the image to measure in turns with it, such as the last release.
+    required: false
+    default: ""
   name:
     description: What to call the report files. By default, the command's first word.
     required: false
@@ -58,6 +62,7 @@ runs:
       working-directory: ${{ inputs.working-directory }}
       env:
         INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_AGAINST: ${{ inputs.against }}
         INPUT_NAME: ${{ inputs.name }}
       run: |
         source "$RUNNER_TEMP/envspec/environment"

@@ -111,14 +111,15 @@ def verify_image(
     spec: StrPath | None = None,
     device: Literal["cuda", "cpu"] = "cuda",
     baseline: StrPath | None = None,
+    against: str | None = None,
 ) -> Result:
-    """Run the smoke and throughput tests in a container of the image."""
+    """Run the smoke and throughput tests in a container of the image, and in turns with one of `against`."""
     from envspec.commands.verify import verify as run
 
     def report() -> Report:
         if device not in ("cuda", "cpu"):
             raise InvalidInput(f"there is no device {device!r}", fix="use cuda or cpu")
-        return run(_path(spec), image=image, device=device, baseline=_path(baseline))
+        return run(_path(spec), image=image, device=device, baseline=_path(baseline), against=against)
 
     return _result("verify", image, report)
 

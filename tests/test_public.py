@@ -18,7 +18,7 @@ def test_the_names_and_their_parameters_are_kept():
     assert parameters == {
         "check": "spec framework python cuda gpu driver matrix",
         "audit": "subject spec gpu driver matrix offline extras groups",
-        "verify_image": "image spec device baseline",
+        "verify_image": "image spec device baseline against",
     }
     assert (Path(api.__file__).parent / "py.typed").exists()
     assert not hasattr(api, "Report")

@@ -21,8 +21,11 @@ def run() -> int:
     name = os.environ["INPUT_NAME"] or command
     files = [f"{folder / name}.{ending}" for ending in ("json", "xml", "sarif", "html")]
     files.append(f"markdown={os.environ['GITHUB_STEP_SUMMARY']}")
+    flags = [f"--report={file}" for file in files]
+    if against := os.environ.get("INPUT_AGAINST"):
+        flags.append(f"--against={against}")
     # Before the arguments, since whatever follows `--` belongs to a watched job.
-    code = main([command, *(f"--report={file}" for file in files), *arguments])
+    code = main([command, *flags, *arguments])
     verdict = next((verdict for verdict in EXIT_CODES if EXIT_CODES[verdict] == code), "")
     with open(os.environ["GITHUB_OUTPUT"], "a") as outputs:
         outputs.write(f"verdict={verdict}\nreports={folder}\n")

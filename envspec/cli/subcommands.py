@@ -230,6 +230,9 @@ def audit_command(
 @click.argument("spec", type=options.PATH, required=False)
 @options.single("--image", metavar="IMAGE", help="Test in a container of this image, and not here.")
 @options.single(
+    "--against", metavar="OLD", help="Measure this image in turns with --image. In place, it is a Python."
+)
+@options.single(
     "--device",
     type=click.Choice(["cuda", "cpu"]),
     default="cuda",
@@ -243,6 +246,12 @@ def audit_command(
 @click.option("--quick", is_flag=True, help="Fewer tests and samples.")
 @options.repeated("--only", metavar="NAME", help="Run this test or workload. Repeatable.")
 @options.single("--timeout", type=float, metavar="SECONDS", help="For one built-in test. The default is 120.")
+@options.single(
+    "--max-time",
+    type=float,
+    metavar="SECONDS",
+    help="For repeats that settle noise. The default is 600 with --against, and else 60 for each workload.",
+)
 @options.single("--baseline", type=options.PATH, metavar="FILE", help="Compare with this baseline.")
 @options.single("--save-baseline", type=options.PATH, metavar="FILE", help="Store this run's samples.")
 @options.output_format

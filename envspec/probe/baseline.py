@@ -9,7 +9,7 @@ from ..core.files import replace_file
 from ..core.findings import Direction
 from ..core.privacy import redact, shown_value
 from ..core.variables import affects_gpu_work
-from .noise import is_usable
+from .intervals import is_usable
 from .records import ShapeError, from_json, to_json
 
 SCHEMA = 1

@@ -61,6 +61,7 @@ class Run(NamedTuple):
     # Of a workload.
     workload: bool = False
     seconds: float = 0  # all that it cost, with the clearing up
+    # Of a workload, and of a built-in test on the CPU.
     busy: float = 0  # how many CPUs it wanted
     control: Optional[float] = None  # the seconds of one pass of the control loop, just after it
     # Filled in by Observation.runs.
@@ -227,7 +228,6 @@ class RankObservation(NamedTuple):
     stack: LoadedStack = LoadedStack()
     left_to_others: Sequence[int] = ()  # the ordinals of visible GPUs that other ranks test
     runs: Sequence[Run] = ()
-    crowded: bool = False  # other processes competed for its CPUs in every round
     packages: Sequence[LoadedPackage] = ()
     used_by_workloads: Sequence[int] = ()  # the ordinals of the GPUs, where no built-in test can run
 
@@ -262,6 +262,7 @@ class Observation(NamedTuple):
     only: Sequence[str] = ()  # as given to --only
     rounds: int = 1
     missing: Sequence[MissingRank] = ()
+    paired: bool = False  # each run has one sample, and a partner on the other side
 
     @property
     def first(self) -> RankObservation:
@@ -274,11 +275,6 @@ class Observation(NamedTuple):
     @property
     def machines(self) -> int:
         return len({rank.machine.host for rank in self.ranks})
-
-    @property
-    def crowded(self) -> bool:
-        """Whether other processes competed for the CPUs of any rank."""
-        return any(rank.crowded for rank in self.ranks)
 
     def runs(self, test: Optional[str] = None) -> List[Run]:
         """List the runs of every rank, or only those of one test, with `rank` and `where` filled in."""

@@ -15,7 +15,16 @@ class Options(NamedTuple):
     baseline: Optional[str] = None
     save_baseline: Optional[str] = None
     format: str = "text"
-    plan: Optional[str] = None  # given by `envspec verify`, which then writes the baseline itself
+    max_time: Optional[float] = None
+    # `envspec verify` gives these.
+    plan: Optional[str] = None  # it then writes the baseline itself
+    attached: bool = False  # it holds the standard input open
+    paired: bool = False  # it says there what to measure next
+
+    @property
+    def patience(self) -> float:
+        """How many seconds a workload may spend on repeats, for a baseline or against one."""
+        return self.max_time or (10 if self.quick else 60)
 
     @property
     def workload_runs(self) -> int:
@@ -68,8 +77,11 @@ def parse(argv: Sequence[str]) -> Options:
     parser.add_argument("--python", metavar="PATH", help="the Python that has the framework")
     parser.add_argument("--baseline", metavar="FILE", help="compare with this baseline")
     parser.add_argument("--save-baseline", metavar="FILE", help="store this run's samples")
+    parser.add_argument("--max-time", type=seconds, metavar="SECONDS", help="for repeats that settle noise")
     parser.add_argument("--format", choices=("text", "json"), help="how to print the report")
     parser.add_argument("--plan", help=argparse.SUPPRESS)
+    parser.add_argument("--attached", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--paired", action="store_true", help=argparse.SUPPRESS)
     return Options(**vars(parser.parse_args(argv)))
 
 

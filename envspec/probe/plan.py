@@ -94,6 +94,14 @@ class PlannedWorkload(NamedTuple):
     max: Optional[float]
     timeout: float
     folder: Optional[str] = None
+    env: Mapping[str, str] = {}
+    unit: str = ""
+
+    @property
+    def command_with_variables(self) -> List[str]:
+        """The command as `env` would run it, to show and to search for private values."""
+        assignments = [f"{name}={value}" for name, value in sorted(self.env.items())]
+        return ["env", *assignments, *self.command] if assignments else list(self.command)
 
 
 class PlannedPackage(NamedTuple):

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import closing
 from functools import partial
-from typing import Optional
+from typing import Optional, Sequence
 
 from ..core.errors import InvalidInput, did_you_mean
 from ..core.findings import EXIT_CODES, Evidence, Finding, NotChecked, Verdict
@@ -15,20 +15,27 @@ from .catalogue import TESTS
 from .judge import judge
 from .judge.conditions import record_baseline
 from .judge.repeats import choose_repeats
+from .observation import Observation
 from .observe.session import Session
 from .observe.team import LeaderLost, Team, find_place, join
 from .options import Options
 from .plan import Plan
 from .records import to_json
-from .report import print_report, silence_progress
+from .report import print_report, progress, silence_progress
+from .turns import Host, Turn
 
 # `envspec verify` prints the report only after its probe has ended.
 _HOST_SECONDS = 5
+_ROUNDS_BETWEEN_MESSAGES = 5
 
 
 def verify(options: Options, plan: Plan) -> int:
     """Run this rank's part of the tests, print the report, and return the exit code."""
     _refuse_unknown_tests(options, plan)
+    host = Host() if options.attached else None
+    if host and options.paired:
+        Session(options, plan, Team()).observe(partial(_take_turns, host=host, plan=plan))
+        return 0
     baseline = baselines.load(options.baseline) if options.baseline else None
     place = find_place(os.environ)
     if place and place.rank > 0:
@@ -45,10 +52,27 @@ def verify(options: Options, plan: Plan) -> int:
         return print_report(plan.apply_to(report), options.format)
 
 
+def _take_turns(observation: Observation, host: Host, plan: Plan) -> Sequence[str]:
+    """As one side of a paired run, report to the host until it names what to measure next."""
+    silence_progress()  # the host tells of the later pairs
+    turn = Turn()
+    while not turn.measure:
+        samples = to_json(record_baseline(observation, plan))
+        report = judge(observation, plan, turn.against)
+        print_report(report._replace(extra={"new_baseline": samples}), "json")
+        turn = host.next_turn()
+    return turn.measure
+
+
 def _verify_in_team(team: Team, options: Options, plan: Plan, baseline: Optional[Baseline]) -> int:
     """Run the tests on every rank. Rank 0 then judges, reports, and sends its verdict to the others."""
-    saving = bool(options.save_baseline)
-    repeats = partial(choose_repeats, plan=plan, baseline=baseline, saving=saving, quick=options.quick)
+
+    def repeats(observation: Observation) -> Sequence[str]:
+        names = choose_repeats(observation, plan, baseline, bool(options.save_baseline), options.patience)
+        if names and observation.rounds % _ROUNDS_BETWEEN_MESSAGES == 1:
+            progress(f"measuring {', '.join(names)} again, to be sure (round {observation.rounds + 1})")
+        return names
+
     observation = Session(options, plan, team).observe(repeats)
     if team.rank > 0:
         return _follow_leader(team, options, plan)
@@ -81,7 +105,7 @@ def _save_baseline(report: PlainReport, baseline: Baseline, path: str, by_host: 
         outcome = "not saved, since the run failed"
     elif any(skipped.id == "noise" for skipped in report.not_checked):
         # A baseline that is renewed on every run would otherwise absorb a slowdown.
-        outcome = "not saved, since this run may be slower than the old one; without --baseline it would be"
+        outcome = "not saved, since this run may be slower than the old one"
     elif not report.measurements:
         outcome = "not saved, since nothing was measured"
     elif by_host:

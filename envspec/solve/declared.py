@@ -1,7 +1,7 @@
 """Findings about what a spec declares beside its stack: variables, credentials and pinned packages."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from envspec.core.findings import Finding, NotChecked
@@ -113,8 +113,10 @@ def _credential_findings(spec_file: SpecFile) -> Iterator[Finding]:
         message = f"{what} holds a credential, which anyone who can pull the image could read"
         return Finding("secret-in-image", "error", message, fix, location=spec_file.location(*keys))
 
-    for name in [name for name, value in spec.env.items() if is_secret(name, value)]:
-        yield leak(name, "env", name, fix="set it when the container starts")
+    def leaks_in(env: Mapping[str, str | None], *keys: str | int, fix: str) -> list[Finding]:
+        return [leak(name, *keys, name, fix=fix) for name in env if is_secret(name, env[name] or "")]
+
+    yield from leaks_in(spec.env, "env", fix="set it when the container starts")
     for key in [key for key, command in commands.items() if holds_secret(command)]:
         yield leak(f"the {key}", key, fix="have it read a variable, set when the container starts")
     for index in [index for index, step in enumerate(spec.run) if holds_secret(step.split())]:
@@ -127,6 +129,8 @@ def _credential_findings(spec_file: SpecFile) -> Iterator[Finding]:
         if holds_secret(workload.command):
             fix = "have it read a variable or a file, given when it runs"
             yield leak(f"the workload {workload.name}", "verify", "workloads", index, fix=fix)
+        fix = "leave its value out, and `verify` passes yours on"
+        yield from leaks_in(workload.env, "verify", "workloads", index, "env", fix=fix)
     if spec.index and holds_secret([spec.index]):
         yield leak("`index`", "index", fix="put it in ~/.netrc, and build with --secret id=netrc")
     for index, copy in enumerate(spec.copies):

@@ -15,6 +15,7 @@ from envspec.spec.requirements import is_path
 from envspec.spec.validation import InvalidValue, OneOrMore, Section
 from envspec.spec.values import (
     NO_FRAMEWORK,
+    VOLUME,
     Command,
     Driver,
     Fraction,
@@ -24,6 +25,7 @@ from envspec.spec.values import (
     Range,
     Seconds,
     Text,
+    Volume,
     matching,
 )
 
@@ -148,6 +150,7 @@ Port = Annotated[Text, AfterValidator(_check_port)]
 ShellStep = Annotated[str, AfterValidator(_check_step)]
 LabelName = Annotated[str, matching(r"[A-Za-z0-9][\w./-]*", "the name of a label")]
 SetName = Annotated[Text, matching(r"[A-Za-z0-9][\w.-]*", "the name of an extra or a group")]
+VolumeValue = Annotated[Text, matching(VOLUME, "a volume", "write it like ./models:/models or data:/data:ro")]
 RuleId = Annotated[Text, AfterValidator(_require_waivable)]
 Date = Annotated[date, BeforeValidator(_parse_date)]
 
@@ -213,6 +216,11 @@ class Workload(Section):
     min: Number | None = None
     max: Number | None = None
     timeout: Seconds = Field(600.0, description="Such as 90s or 5m.")
+    unit: Text = Field("", max_length=40, description="What reports call the metric's unit: tokens/s.")
+    env: dict[EnvName, Text | None] = Field(
+        default_factory=dict, description="Variables, taken literally. One with no value is the caller's."
+    )
+    volumes: OneOrMore[VolumeValue] = Field((), description="To mount, such as ./models:/models:ro.")
 
     @field_validator("metric")
     @classmethod
@@ -236,6 +244,8 @@ class Workload(Section):
         if says_higher and not self.metric:
             message = "with no `metric` the result is its seconds, where lower is better"
             raise InvalidValue(message, "add a metric", keys=("better",))
+        if self.unit not in ("", "s") and not self.metric:
+            raise InvalidValue("with no `metric` the result is in seconds", "add a metric", keys=("unit",))
         return self
 
 
@@ -262,6 +272,17 @@ class Verify(Section):
                 raise InvalidValue(f"{name!r} is the name of a built-in test", "rename it", (index, "name"))
             if name in names[:index]:
                 raise InvalidValue(f"two workloads are named {name!r}", "rename one", (index, "name"))
+        return workloads
+
+    @field_validator("workloads")
+    @classmethod
+    def _require_agreeing_volumes(cls, workloads: tuple[Workload, ...]) -> tuple[Workload, ...]:
+        mounted: dict[str, Volume] = {}
+        for index, workload in enumerate(workloads):
+            for volume in map(Volume.parse, workload.volumes):
+                if mounted.setdefault(volume.target, volume) != volume:
+                    fix = "the workloads share one container, so use another path"
+                    raise InvalidValue(f"two volumes differ at {volume.target}", fix, (index, "volumes"))
         return workloads
 
 

@@ -41,6 +41,27 @@ class FrameworkRequest(NamedTuple):
 NO_FRAMEWORK = FrameworkRequest("")  # The spec leaves it to its packages whether there is one, and which.
 
 
+VOLUME = r"([^:]+):(/[^:]*[^:/])/?(?::(ro|rw))?"
+
+
+class Volume(NamedTuple):
+    """As `docker run -v` takes it."""
+
+    source: str  # a path, or the name of one of the engine's volumes
+    target: str
+    mode: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Volume":
+        match = re.fullmatch(VOLUME, text)
+        assert match, "the schema has checked it"
+        return cls(match[1], match[2], match[3] or "rw")
+
+    @property
+    def is_named(self) -> bool:
+        return re.fullmatch(r"\w[\w.-]*", self.source) is not None
+
+
 def _require_one_line(text: str) -> str:
     if control := re.search("[\x00-\x1f\x7f-\x9f\u2028\u2029]", text):
         raise InvalidValue(f"a value must be one line of plain text, and this holds {control[0]!r}")

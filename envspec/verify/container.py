@@ -5,8 +5,8 @@ import posixpath
 import re
 import signal
 import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from docker import DockerClient
@@ -18,8 +18,8 @@ from envspec.core.errors import InvalidInput, Unavailable
 from envspec.oci.engine import connect
 from envspec.verify.bundle import TOO_OLD
 from envspec.verify.creation import ContainerRequest
-from envspec.verify.launch import ProbeLaunch, Progress
-from envspec.verify.results import ProbeOutput
+from envspec.verify.launch import ProbeLaunch, Progress, RunningProbe, image_name
+from envspec.verify.results import ProbeEnded
 
 _FOLDER = "/.envspec-verify"
 _PYTHONS = ("python3", "python", "/opt/venv/bin/python", "/opt/conda/bin/python", "/usr/bin/python3")
@@ -30,24 +30,17 @@ _NOT_FOUND = 127  # from a shim, such as pyenv's
 _STDERR_TAIL = 2000
 
 
-def run_in_image(
-    name: str, launch: ProbeLaunch, gpus: str | None, python: str | None, progress: Progress
-) -> ProbeOutput:
-    """Run the probe in the image, with the given Python or else the first of the usual ones that works.
-
-    `python` may be a virtual environment. `gpus` is `all`, a list as `docker run` takes it, or None for
-    a run on the CPU.
-    """
+@contextmanager
+def start_in_image(name: str, launch: ProbeLaunch, progress: Progress) -> Iterator[RunningProbe]:
+    """Run the probe in the image, with the launch's Python or else the first of the usual ones that works."""
+    python = launch.python
     with connect() as client:
-        runner = _Runner(client, name, launch, gpus=gpus, progress=progress)
+        runner = _Runner(client, name, launch, progress)
         for candidate in (python, f"{python}/bin/python") if python else _PYTHONS:
-            output = runner.run(candidate)
-            if output is None:
-                continue
-            if "exec format error" in output.stderr_tail:
-                raise Unavailable("engine", f"the engine cannot run {name}, which is for another platform")
-            if output.exit_code not in (TOO_OLD, _NOT_FOUND):
-                return output
+            with ExitStack() as running:
+                if probe := runner.start(candidate, running):
+                    yield probe
+                    return
     if python:
         raise InvalidInput(f"--python: {name} has no Python 3.6 or newer at {python}")
     why = f"the framework: {name} has no Python 3.6 or newer; name one with --python"
@@ -55,7 +48,7 @@ def run_in_image(
 
 
 def _get_or_pull(client: DockerClient, name: str, progress: Progress) -> Image:
-    name = name.removeprefix("docker://").removeprefix("docker-daemon:")
+    name = image_name(name)
     if not re.fullmatch(r"\w[\w.:/@-]*", name, re.ASCII) or name.startswith(("oci:", "docker-archive:")):
         fix = "load it into the engine, and give its tag"
         raise InvalidInput(f"{name!r} is not the name of an image", fix)
@@ -94,26 +87,34 @@ def _start_script(config: dict[str, Any]) -> list[str]:
 class _Runner:
     """Runs the probe in containers of one image, retrying without whatever the engine refuses to give."""
 
-    def __init__(
-        self, client: DockerClient, name: str, launch: ProbeLaunch, *, gpus: str | None, progress: Progress
-    ) -> None:
+    def __init__(self, client: DockerClient, name: str, launch: ProbeLaunch, progress: Progress) -> None:
         image = _get_or_pull(client, name, progress)
         self._client, self._launch, self._progress = client, launch, progress
-        self._image_id = str(image.id)
+        self._name, self._image_id = name, str(image.id)
         references = image.attrs.get("RepoDigests")  # only an image that has been in a registry has any
         digest = references[0].partition("@")[2] if references else image.id
         self._plan = launch.plan._replace(subject=name, digest=digest)
-        self._request = ContainerRequest.for_engine(client, gpus)
+        self._request = ContainerRequest.for_engine(client, launch)
         self._start_script = _start_script(image.attrs.get("Config") or {})
 
-    def run(self, python: str) -> ProbeOutput | None:
-        """Run the probe with this Python, or return None when the image has no such program.
+    def start(self, python: str, running: ExitStack) -> RunningProbe | None:
+        """Start the probe with this Python, until `running` closes. None if the image has no such Python.
 
         If the engine finds no start script, or refuses part of the request, try again without that.
         """
         while True:
             try:
-                return self._attempt(python)
+                with ExitStack() as attempt:
+                    probe = self._attempt(python, attempt)
+                    running.push(attempt.pop_all())
+                    return probe
+            except ProbeEnded as ended:
+                if "exec format error" in ended.stderr_tail:
+                    why = f"the engine cannot run {self._name}, which is for another platform"
+                    raise Unavailable("engine", why) from None
+                if ended.exit_code in (TOO_OLD, _NOT_FOUND):
+                    return None
+                raise
             except APIError as error:
                 reason = str(error.explanation)
                 if self._start_script and _is_missing(self._start_script[0], reason):
@@ -125,23 +126,28 @@ class _Runner:
                 else:
                     raise
 
-    def _attempt(self, python: str) -> ProbeOutput:
-        """Create a container, copy the probe into it, and run it to its end."""
+    def _attempt(self, python: str, running: ExitStack) -> RunningProbe:
+        """Create a container, copy the probe into it, start it, and wait for its first report."""
         plan = self._plan
         # Every way to ask for GPUs was refused. The probe runs without them, and reports the reason.
         if self._request.refusal and not self._request.gpu_methods:
             plan = plan._replace(engine_refusal=self._request.refusal)
         launch = self._launch._replace(plan=plan)
-        with self._container([*self._start_script, python, *launch.arguments(_FOLDER)]) as container:
-            container.put_archive("/", _archive(launch.files()))
-            stream = container.attach(stream=True, demux=True)
-            try:
-                container.start()
-                stdout, stderr_tail = self._read_output(stream)
-            finally:
-                with suppress(OSError):
-                    stream.close()
-            return ProbeOutput(container.wait()["StatusCode"], stdout, stderr_tail)
+        command = [*self._start_script, python, *launch.arguments(_FOLDER)]
+        container = running.enter_context(self._container(command))
+        container.put_archive("/", _archive(launch.files()))
+        stream = container.attach(stream=True, demux=True)
+        running.callback(_close, stream)
+        # If envspec is killed, the engine closes the probe's input, and the probe ends.
+        attached = container.attach_socket(params={"stdin": 1, "stream": 1})
+        stdin: Any = getattr(attached, "_sock", attached)  # The client may wrap it, for reading only.
+        running.callback(_close, stdin)
+        running.callback(_close, attached)
+        container.start()
+        output = _Output(stream, self._progress)
+        return RunningProbe(
+            output.lines(), stdin.sendall, wait=lambda: (container.wait()["StatusCode"], output.stderr_tail)
+        )
 
     @contextmanager
     def _container(self, entrypoint: list[str]) -> Iterator[Container]:
@@ -156,17 +162,30 @@ class _Runner:
                 if container:
                     container.remove(force=True, v=True)
 
-    def _read_output(self, stream: Any) -> tuple[bytes, str]:
-        """Pass stderr on as progress, in whole lines. Return all of stdout, and the end of stderr."""
-        stdout, stderr, shown = b"", b"", 0
-        for out_chunk, error_chunk in stream:
-            stdout += out_chunk or b""
-            stderr += error_chunk or b""
-            end_of_lines = stderr.rfind(b"\n") + 1
-            for line in stderr[shown:end_of_lines].decode(errors="replace").splitlines():
-                self._progress(line)
-            shown = end_of_lines
-        return stdout, stderr[-_STDERR_TAIL:].decode(errors="replace")
+
+class _Output:
+    """Splits what a container prints: standard output into lines, and standard error into progress."""
+
+    def __init__(self, stream: Iterable[tuple[bytes | None, bytes | None]], progress: Progress) -> None:
+        self._stream, self._progress = stream, progress
+        self.stderr_tail = ""
+
+    def lines(self) -> Iterator[bytes]:
+        stdout, stderr = b"", b""  # The lines that are not yet whole.
+        for out_chunk, error_chunk in self._stream:
+            if error_chunk:
+                self.stderr_tail = (self.stderr_tail + error_chunk.decode(errors="replace"))[-_STDERR_TAIL:]
+                *messages, stderr = (stderr + error_chunk).split(b"\n")
+                for message in messages:
+                    self._progress(message.decode(errors="replace"))
+            if out_chunk:
+                *lines, stdout = (stdout + out_chunk).split(b"\n")
+                yield from lines
+
+
+def _close(connection: Any) -> None:
+    with suppress(OSError):
+        connection.close()
 
 
 def _is_missing(program: str, engine_error: str) -> bool:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from docker import DockerClient
 from docker.models.containers import Container
-from docker.types import DeviceRequest, Ulimit
+from docker.types import DeviceRequest, Mount, Ulimit
 
 from envspec.oci.engine import raise_for_status
+from envspec.spec.values import Volume
+from envspec.verify.launch import ProbeLaunch
 
 # As `--gpus`, `--device nvidia.com/gpu=...` and `--runtime nvidia` ask.
 GpuMethod = Literal["gpus", "cdi", "runtime"]
@@ -33,19 +36,26 @@ class ContainerRequest:
     gpus: str | None  # `all`, or a list as `docker run` takes it
     gpu_methods: tuple[GpuMethod, ...]  # the first is used, and the others are still to try
     hide_gpus: bool
+    env: Mapping[str, str | None]  # None unsets one of the image's
+    volumes: Sequence[Volume]
     unlimited_memlock: bool = True
     refusal: str | None = None  # what the engine said when it gave no GPU
 
     @classmethod
-    def for_engine(cls, client: DockerClient, gpus: str | None) -> ContainerRequest:
+    def for_engine(cls, client: DockerClient, launch: ProbeLaunch) -> ContainerRequest:
         """Make the first request to try, with every way in which this engine might give the GPUs."""
         components = client.version().get("Components") or ()
         is_podman = any(component["Name"] == "Podman Engine" for component in components)
-        if not gpus:
-            return cls(is_podman, gpus, gpu_methods=(), hide_gpus=True)
         # podman accepts `--gpus` from a client, and ignores it.
         methods: tuple[GpuMethod, ...] = ("cdi",) if is_podman else ("gpus", "cdi", "runtime")
-        return cls(is_podman, gpus, gpu_methods=methods, hide_gpus=False)
+        return cls(
+            is_podman,
+            launch.gpus,
+            gpu_methods=methods if launch.gpus else (),
+            hide_gpus=not launch.gpus,
+            env=launch.env,
+            volumes=launch.volumes,
+        )
 
     def after_refusal(self, error: str) -> ContainerRequest | None:
         """Return the request to try after the engine's `error`, or None if no other request would help.
@@ -67,7 +77,15 @@ class ContainerRequest:
         name = f"envspec-verify-{os.urandom(6).hex()}"
         if self.is_podman:
             return self._create_with_podman(client, image_id, name, entrypoint)
-        settings: dict[str, Any] = {"shm_size": _SHARED_MEMORY, "healthcheck": {"test": ["NONE"]}}
+        settings: dict[str, Any] = {
+            "shm_size": _SHARED_MEMORY,
+            "healthcheck": {"test": ["NONE"]},
+            "stdin_open": True,
+            "mounts": [
+                Mount(each.target, each.source, "volume" if each.is_named else "bind", each.mode == "ro")
+                for each in self.volumes
+            ],
+        }
         if self.unlimited_memlock:
             settings["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
         ids = str(self.gpus).split(",")
@@ -92,7 +110,24 @@ class ContainerRequest:
             "image": image_id.removeprefix("sha256:"),
             "name": name,
             "entrypoint": entrypoint,
-            "env": self._environment,
+            "env": {name: value for name, value in self._environment.items() if value is not None},
+            "unsetenv": [name for name, value in self._environment.items() if value is None],
+            "stdin": True,
+            "volumes": [
+                {"Name": each.source, "Dest": each.target, "Options": [each.mode]}
+                for each in self.volumes
+                if each.is_named
+            ],
+            "mounts": [
+                {
+                    "type": "bind",
+                    "source": each.source,
+                    "destination": each.target,
+                    "options": ["rbind", each.mode],
+                }
+                for each in self.volumes
+                if not each.is_named
+            ],
             "shm_size": _SHARED_MEMORY,
             "healthconfig": {"Test": ["NONE"]},
         }
@@ -114,8 +149,8 @@ class ContainerRequest:
         return [f"nvidia.com/gpu={gpu}" for gpu in str(self.gpus).split(",")]
 
     @property
-    def _environment(self) -> dict[str, str]:
-        variables = {}
+    def _environment(self) -> dict[str, Any]:
+        variables = dict(self.env)
         if "ENVSPEC_TRACEBACK" in os.environ:
             variables["ENVSPEC_TRACEBACK"] = os.environ["ENVSPEC_TRACEBACK"]
         if self._gpu_method == "runtime":

@@ -53,6 +53,8 @@ def _plan_target(target: Target) -> plans.PlannedTarget:
 
 
 def _plan_workload(workload: Workload) -> plans.PlannedWorkload:
-    planned = plans.PlannedWorkload(**workload.model_dump())
+    # Images keep their plan, so it holds neither the caller's variables nor this machine's paths.
+    env = {name: value for name, value in workload.env.items() if value is not None}
+    planned = plans.PlannedWorkload(**workload.model_dump(exclude={"env", "volumes"}), env=env)
     # A workload with no metric is timed, and fewer seconds are better.
     return planned if workload.metric else planned._replace(better="lower")

@@ -2,36 +2,32 @@
 
 import json
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from envspec.core.errors import Failed
 from envspec.core.findings import Evidence, Finding, Json, Measurement, NotChecked, evidence_of
 from envspec.core.privacy import redact
 from envspec.core.wording import LIBRARY_TITLES, describe_exit
 from envspec.model import Architecture, Capability, Fact, Gpu, GpuPackage, Report, Stack, Target
-from envspec.probe.main import BUG
 
 
-class ProbeOutput(NamedTuple):
-    exit_code: int
-    stdout: bytes
-    stderr_tail: str = ""
+class ProbeEnded(Failed):
+    """The probe ended without the report that it owed."""
 
-    def report_json(self) -> Json:
-        """Parse the last JSON report in the probe's standard output, or raise if the probe printed none.
+    def __init__(self, exit_code: int, stderr_tail: str) -> None:
+        message = f"the probe {describe_exit(exit_code)} before it reported"
+        evidence = evidence_of(("output", redact(stderr_tail.strip())))
+        super().__init__(Finding("job-failed", "error", message, evidence=evidence))
+        self.exit_code, self.stderr_tail = exit_code, stderr_tail
 
-        Other text is skipped, since a sitecustomize in the image may print too.
-        """
-        for line in reversed(self.stdout.splitlines()):
-            start = line.find(b'{"schema": 1, ')
-            if start >= 0 and line.endswith(b"}"):
-                fields: Json = json.loads(line[start:])
-                return fields
-        if self.exit_code == BUG:
-            raise RuntimeError("the probe failed")
-        message = f"the probe {describe_exit(self.exit_code)} before it reported"
-        evidence = evidence_of(("output", redact(self.stderr_tail.strip())))
-        raise Failed(Finding("job-failed", "error", message, evidence=evidence))
+
+def report_in(line: bytes) -> Json | None:
+    """Parse the report in a line of the probe's output. A sitecustomize in the image may print there too."""
+    start = line.find(b'{"schema": 1, ')
+    if start < 0 or not line.rstrip().endswith(b"}"):
+        return None
+    fields: Json = json.loads(line[start:])
+    return fields
 
 
 def read_report(fields: Json) -> Report:

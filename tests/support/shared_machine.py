@@ -54,7 +54,7 @@ class SharedMachine:
             for rounds in itertools.count(1):
                 runs += workloads.run_workloads([WORKLOAD], 5, {}, Team())
                 seen = seen._replace(ranks=[seen.first._replace(runs=runs)], rounds=rounds)
-                if not choose_repeats(seen, PLAN, baseline, saving=baseline is None):
+                if not choose_repeats(seen, PLAN, baseline, saving=baseline is None, patience=60):
                     break
         self.spent = sum(run.seconds for run in runs)
         return seen

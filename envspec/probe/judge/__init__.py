@@ -10,6 +10,7 @@ from ..catalogue import PACKAGE_TESTS
 from ..observation import OPEN, Observation, RankObservation
 from ..plan import Plan
 from . import collectives, coverage, devices, failures, packages, regression, resources, sheets, speed, stack
+from .comparison import Comparison
 from .measurements import summarise_runs
 from .results import Results, merge_ranks
 
@@ -24,11 +25,11 @@ def judge(observation: Observation, plan: Plan, baseline: Optional[Baseline] = N
     results += collectives.check(observation, measurements)
     results += coverage.check(observation, plan, measurements)
     if baseline:
-        comparison = regression.BaselineComparison(observation, plan, measurements, baseline)
+        comparison = Comparison(observation, plan, measurements, baseline)
         results += regression.check(comparison)
-        shown = regression.beside_baseline(comparison)
+        shown, pictures = regression.beside_baseline(comparison), list(regression.details(comparison))
     else:
-        shown = [measured.as_reported() for measured in measurements]
+        shown, pictures = [measured.as_reported() for measured in measurements], []
 
     generic_note = None if plan.expect else "generic, with no spec"
     details = evidence_of(
@@ -38,6 +39,7 @@ def judge(observation: Observation, plan: Plan, baseline: Optional[Baseline] = N
         *devices.details(observation),
         *speed.details(observation),
         *collectives.details(observation),
+        *pictures,
     )
     # Opening a device is a run, but no test.
     tested = any(run.test != OPEN and run.status not in ("skipped", "untried") for run in observation.runs())

@@ -60,7 +60,9 @@ def describe_stack(observation: Observation, plan: Plan) -> Dict[str, str]:
         if name not in SET_FOR_EACH_RUN:
             facts[f"${name}"] = value
     for workload in plan.workloads:
-        facts[f"command of {workload.name}"] = " ".join(shown_command(workload.command, os.environ))
+        facts[f"command of {workload.name}"] = " ".join(
+            shown_command(workload.command_with_variables, os.environ)
+        )
     facts["Python"] = loaded.python
     facts["CPU"] = f"{machine.cpu}, {machine.cpus:g} allowed"
     if 0 < machine.shm < math.inf:

@@ -28,7 +28,8 @@ def check(observation: Observation, plan: Plan, reported: Set[str]) -> Results:
     """
     runs = [*_failed_imports(observation), *observation.runs()]
     # Tests and workloads inherit this process's variables, and a workload's command may set more.
-    private = private_values(os.environ, [word for workload in plan.workloads for word in workload.command])
+    words = [word for workload in plan.workloads for word in workload.command_with_variables]
+    private = private_values(os.environ, words)
     yield from _check_missing_ranks(observation)
     yield from _find_causes(runs, observation.device, reported, private)
     for alike in group_by((run for run in runs if run.is_broken), _kind_of_failure).values():

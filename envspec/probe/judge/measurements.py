@@ -35,6 +35,7 @@ class Measured(NamedTuple):
     size: Optional[str] = None
     data_sheet: Optional[float] = None
     remark: str = ""
+    control: Optional[float] = None  # the median seconds of the control loop, which gauges the CPU's speed
     # Of a test that runs on each device.
     devices: Sequence[DeviceSpeed] = ()
     gpu: Optional[int] = None  # the slowest
@@ -44,7 +45,6 @@ class Measured(NamedTuple):
     curve: Sequence[CurvePoint] = ()
     # Of a workload.
     workload: bool = False
-    control: Optional[float] = None  # the median seconds of the control loop, which gauges the CPU's speed
     disturbed: int = 0  # how many runs were left out
 
     @property
@@ -137,6 +137,7 @@ def _summarise_slowest(name: str, runs: Sequence[Run], observation: Observation,
         size=size,
         data_sheet=slowest.data_sheet,
         remark=remark,
+        control=pace.median_control(slowest_runs),
         devices=speeds,
         gpu=slowest.gpu,
         precision=slowest_runs[0].precision,
@@ -190,7 +191,7 @@ def _summarise_workload(workload: PlannedWorkload, runs: List[Run]) -> Measured:
     remark = f"without {disturbed} of {len(runs)} runs, in which the CPU itself was slow"
     return Measured(
         name=workload.name,
-        unit="" if workload.metric else "s",
+        unit=workload.unit if workload.metric else "s",
         samples=_all_samples(kept),
         better=workload.better,
         remark=remark if disturbed else "",

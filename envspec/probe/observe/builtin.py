@@ -8,6 +8,7 @@ from ..observation import ABANDONED, OPEN, Run
 from ..protocol import MeasureAgain, OpenDevice, Rendezvous, RunCollectiveTest, RunDeviceTest
 from ..report import progress
 from .bench import Bench, BenchDevice
+from .control import time_control_loop
 from .team import Team
 from .workers import Worker, ask_together
 
@@ -25,6 +26,8 @@ def run_device_tests(bench: Bench, devices: Sequence[BenchDevice], names: Sequen
     for device in devices:
         progress(f"testing GPU {device.ordinal}: {device.gpu.name}" if device.gpu else "testing on the CPU")
         for run in _test_device(bench, device, names):
+            if bench.on_cpu:
+                run = run._replace(busy=1, control=time_control_loop())
             yield run._replace(gpu=device.ordinal)
 
 

@@ -9,7 +9,6 @@ import resource
 import socket
 import sys
 from contextlib import suppress
-from typing import Tuple
 
 from ...core.privacy import shown_value
 from ...core.variables import affects_gpu_work
@@ -36,37 +35,6 @@ def describe_machine() -> Machine:
     )
 
 
-class Neighbours:
-    """Watches for other processes that compete for this one's CPUs."""
-
-    def __init__(self) -> None:
-        self._before = _read_cpu_seconds()
-
-    def were_crowding(self) -> bool:
-        """Whether, since the last call, the CPUs were under 10% idle and other processes took over 25%."""
-        now = _read_cpu_seconds()
-        total, idle, probe = (new - old for new, old in zip(now, self._before))
-        self._before = now
-        other_processes = total - idle - probe
-        return idle < 0.1 * total and other_processes > 0.25 * total
-
-
-def _read_cpu_seconds() -> Tuple[float, float, float]:
-    """Read three counters, in seconds: the allowed CPUs' total time, their idle time, and the probe's time.
-
-    The probe's time includes that of its children.
-    """
-    rows = [line.split() for line in _read_text("/proc/stat", 1 << 18).splitlines() if line]
-    allowed = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-    counted = [row for row in rows if row[0] in allowed]
-    if len(counted) != len(allowed):
-        counted = rows[:1]  # a container's own /proc may number its CPUs afresh, and then its total is right
-    tick = 1 / os.sysconf("SC_CLK_TCK")
-    total = sum(int(ticks) for row in counted for ticks in row[1:9])  # from `user` to `steal`
-    idle = sum(int(ticks) for row in counted for ticks in row[4:6])  # `idle` and `iowait`
-    return total * tick, idle * tick, sum(os.times()[:4])
-
-
 def _shared_memory() -> float:
     """Return the size of /dev/shm in bytes: infinity if it has no limit, and 0 if it is missing."""
     with suppress(OSError):
@@ -75,7 +43,7 @@ def _shared_memory() -> float:
     return 0
 
 
-def _read_text(path: str, most: int = 1 << 14) -> str:
+def _read_text(path: str) -> str:
     with suppress(OSError), open(path, errors="replace") as stream:
-        return stream.read(most)
+        return stream.read(1 << 14)
     return ""

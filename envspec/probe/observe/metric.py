@@ -5,7 +5,7 @@ import re
 from typing import Match, NamedTuple, Optional, Pattern, Tuple
 
 from ...core.errors import InvalidInput
-from ..noise import is_usable
+from ..intervals import is_usable
 
 _WINDOW = 1 << 16
 _CONTEXT = 200

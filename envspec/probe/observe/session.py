@@ -1,7 +1,7 @@
 """One verify run from start to end, on one rank."""
 
 import itertools
-import time
+from statistics import median
 from typing import Callable, Dict, List, Sequence, Set
 
 from ...core.wording import FRAMEWORK_TITLES
@@ -16,14 +16,14 @@ from ..worker.loaded import installed_packages
 from .bench import IMPORT_SECONDS, Bench, BenchDevice
 from .builtin import run_collectives, run_device_tests, run_side_by_side
 from .interpreter import choose_interpreter
-from .machine import Neighbours, describe_machine
+from .machine import describe_machine
 from .packages import PackageRunner
+from .reaper import reaping
 from .team import Team
 from .use import watching_use
 from .workloads import run_workloads, workload_environment
 
 _OUTPUT_KEPT = 1 << 18  # of each end of a run's output
-_SILENCE_SECONDS = 10
 
 
 def select_tests(options: Options, plan: Plan) -> List[str]:
@@ -58,24 +58,19 @@ class Session:
         One pass over the tests is a round. Each round starts new worker processes, as a later `verify` would.
         """
         names = select_tests(self._options, self._plan)
-        neighbours, crowded = Neighbours(), True
-        announced_at = 0.0
         try:
             rank = self._survey()
             rank = rank._replace(packages=self._packages.load_all(rank.stack, has_gpu=bool(rank.driver.gpus)))
-            for rounds in itertools.count(1):
-                self._measure(rank, names, first_round=rounds == 1)
-                # The machine counts as crowded only if other processes kept its CPUs busy in every round.
-                crowded &= neighbours.were_crowding()
-                rank = rank._replace(crowded=crowded, used_by_workloads=sorted(self._used_by_workloads))
-                observation = self._gather(rank, rounds)
-                # Rank 0 has all the results, so it chooses the repeats and tells the other ranks.
-                names = self._team.share(choose_repeats(observation) if self._team.rank == 0 else None)
-                if not names:
-                    break
-                if rounds == 1 or time.monotonic() - announced_at > _SILENCE_SECONDS:
-                    progress(f"measuring {', '.join(names)} again, to be sure (round {rounds + 1})")
-                    announced_at = time.monotonic()
+            with reaping() as mark:
+                env = {**workload_environment(self._python.path, self._options.device), **mark}
+                for rounds in itertools.count(1):
+                    self._measure(rank, names, env, first_round=rounds == 1)
+                    rank = rank._replace(used_by_workloads=sorted(self._used_by_workloads))
+                    observation = self._gather(rank, rounds)
+                    # Rank 0 has all the results, so it chooses the repeats and tells the other ranks.
+                    names = self._team.share(choose_repeats(observation) if self._team.rank == 0 else None)
+                    if not names:
+                        break
             return observation
         finally:
             self._bench.clear()
@@ -83,6 +78,8 @@ class Session:
     def _gather(self, rank: RankObservation, rounds: int) -> Observation:
         """Send this rank's runs to rank 0, and return the observation so far. Rank 0's covers every rank."""
         self._runs = [_shorten_output(run) for run in self._runs]
+        if self._options.paired:
+            self._runs = [_as_half_of_a_pair(run) for run in self._runs]
         for number, fields in self._team.gather(to_json(rank._replace(runs=self._runs))).items():
             self._latest_by_rank[number] = from_json(RankObservation, fields)
         return Observation(
@@ -93,6 +90,7 @@ class Session:
             only=self._options.only,
             rounds=rounds,
             missing=[MissingRank(number, why) for number, why in self._team.missing.items()],
+            paired=self._options.paired,
         )
 
     def _survey(self) -> RankObservation:
@@ -160,8 +158,13 @@ class Session:
         tested_here = gpus[sharing.index(rank.rank) :: len(sharing)]
         return [gpu.ordinal for gpu in gpus if gpu not in tested_here]
 
-    def _measure(self, rank: RankObservation, names: Sequence[str], first_round: bool) -> None:
-        """Run one round of the named tests: on each device, on all devices, and then the workloads."""
+    def _measure(
+        self, rank: RankObservation, names: Sequence[str], env: Dict[str, str], first_round: bool
+    ) -> None:
+        """Run one round of the named tests: on each device, on all devices, and then the workloads.
+
+        `env` holds the workloads' variables.
+        """
         if self._bench.on_cpu:
             devices = [BenchDevice(0)]
             usable = rank.stack.imported
@@ -178,7 +181,6 @@ class Session:
 
         workloads = [workload for workload in self._plan.workloads if workload.name in names]
         if workloads and self._team.all(bool(devices)):
-            env = workload_environment(self._python.path, self._options.device)
             times = self._options.workload_runs
             # With no framework, no built-in test proves that a GPU works, so watch if the workloads use one.
             with watching_use(() if rank.stack.name else rank.gpus) as used:
@@ -205,6 +207,11 @@ def _rules_out_group_tests(run: Run) -> bool:
     if run.test == OPEN:
         return run.is_broken
     return run.status == "timeout" and not run.workload
+
+
+def _as_half_of_a_pair(run: Run) -> Run:
+    """Reduce the run to one sample. Its partner gauges the machine's speed, so the control loop does not."""
+    return run._replace(samples=[median(run.samples)] if run.samples else (), control=None)
 
 
 def _shorten_output(run: Run) -> Run:

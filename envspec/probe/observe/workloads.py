@@ -5,9 +5,7 @@ import resource
 import select
 import shutil
 import time
-from contextlib import suppress
-from statistics import median
-from typing import Dict, Iterator, Optional, Sequence
+from typing import Dict, Iterator, Sequence
 
 from ..observation import Run
 from ..plan import PlannedWorkload
@@ -16,6 +14,7 @@ from ..watch.processes import ProcessTree, last_cpu, queued_seconds
 from ..watch.strays import adopting_orphans, stop_strays
 from .bench import CPU_ONLY_SETTINGS
 from .child import Child, crashed_run, overdue_run
+from .control import time_control_loop
 from .metric import Metric
 from .team import Team
 
@@ -23,10 +22,6 @@ _POLL_SECONDS = 0.05
 # A neighbour's burst can outlast five runs of a short workload, and would then look like its true speed.
 _LEAST_SECONDS, _MOST_RUNS = 2.0, 40
 _KEPT_OF_A_REPEAT = 2000
-_CONTROL_BYTES = bytes(range(256)) * 80
-# A block of the control loop outlasts a time slice, so it meets any process that shares the CPU. One may
-# also meet the pause that a cgroup's quota owes the workload itself, hence the median.
-_BLOCKS, _BLOCK_SECONDS = 3, 0.008
 
 
 def workload_environment(python: str, device: str) -> Dict[str, str]:
@@ -103,7 +98,7 @@ def _run_once(workload: PlannedWorkload, env: Dict[str, str], measured: bool) ->
         started, cpu_seconds_before = time.monotonic(), _childrens_cpu_seconds()
         listener = metric.feed if metric else None
         try:
-            child = Child(workload.command, env, cwd=workload.folder, listener=listener)
+            child = Child(workload.command, {**env, **workload.env}, cwd=workload.folder, listener=listener)
         except OSError as error:
             reason = os.strerror(error.errno or 0)
             return Run(status="failed", why=f"could not start {workload.command[0]}: {reason}")
@@ -119,7 +114,7 @@ def _run_once(workload: PlannedWorkload, env: Dict[str, str], measured: bool) ->
             stop_strays(tree)
     output = child.take_output()
     cpus_wanted = (_childrens_cpu_seconds() - cpu_seconds_before + seconds_queued_for_cpu) / seconds
-    control_loop_seconds = _time_control_loop(cpu) if measured else None
+    control_loop_seconds = time_control_loop(cpu) if measured else None
 
     if code is None:
         run = overdue_run(workload.timeout)
@@ -159,29 +154,3 @@ def _read_metric(metric: Metric) -> Run:
         why = f"printed {reading.printed[:80]!r} as its metric, which {reading.problem}"
         return Run(status="failed", why=why)
     return Run(samples=[reading.value])
-
-
-def _time_control_loop(cpu: Optional[int]) -> float:
-    """Measure how fast `cpu` is now, as the seconds that one pass of a fixed loop takes on it.
-
-    This reveals a virtual CPU that another tenant slows down, which no counter shows. The loop runs after the
-    workload, since the workload's own threads would slow it in the same way.
-    """
-    allowed = os.sched_getaffinity(0)
-    if cpu is not None and cpu in allowed:
-        with suppress(OSError):
-            os.sched_setaffinity(0, {cpu})
-    try:
-        return median(_time_block() for _ in range(_BLOCKS))
-    finally:
-        with suppress(OSError):
-            os.sched_setaffinity(0, allowed)
-
-
-def _time_block() -> float:
-    """Repeat the control loop for _BLOCK_SECONDS, and return the mean seconds of one pass."""
-    started, passes, seconds = time.perf_counter(), 0, 0.0
-    while seconds < _BLOCK_SECONDS:
-        max(_CONTROL_BYTES)  # no bytecode and no allocation, so an image's tracer or malloc cannot slow it
-        passes, seconds = passes + 1, time.perf_counter() - started
-    return seconds / passes

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from envspec.core.findings import Json, Measurement
-from envspec.core.wording import figure
+from envspec.core.wording import figure, join_present
 from envspec.model import Report
 
 Tick = tuple[float, str]  # a position and its label
@@ -92,6 +92,20 @@ def curves(report: Report) -> Iterator[Chart]:
             yield _bandwidth_chart(measurement, curve)
         else:
             yield _scaling_chart(measurement, curve)
+
+
+def pairs(report: Report) -> Iterator[Chart]:
+    """Chart each measurement of a paired run: both sides, pair by pair."""
+    for measurement in report.measurements or ():
+        numbered = list(enumerate(measurement.extra.get("pairs", ()), start=1))
+        if len(numbered) < 2:
+            continue
+        series = [
+            Series(name, style, [(number, pair[side]) for number, pair in numbered], describe_x=str)
+            for name, style, side in (("new", "measured", "after"), ("old", "reference", "before"))
+        ]
+        ticks = [(number, str(number)) for number, _ in numbered[:: math.ceil(len(numbered) / 8)]]
+        yield _chart(join_present(", ", measurement.name, measurement.unit), "pair", series, ticks)
 
 
 def _scaling_chart(measurement: Measurement, curve: Sequence[Json]) -> Chart:

@@ -6,7 +6,6 @@ import pytest
 from envspec.core.errors import InvalidInput
 from envspec.probe import baseline
 from envspec.probe.catalogue import UNITS
-from envspec.probe.judge import pace
 from envspec.probe.judge.repeats import choose_repeats
 from envspec.probe.plan import NO_PLAN
 from tests.support.observations import (
@@ -41,7 +40,7 @@ def test_a_stored_baseline_still_compares():
 def test_a_regression_is_measured_again_and_lists_what_changed():
     before = baseline_of(rank(settings={"NCCL_ALGO": "Tree"}))
     now = change(rank(stack=TORCH | {"cudnn": "9.2.0"}), "convolution", samples=samples(150))
-    assert choose_repeats(as_record(now), NO_PLAN, before) == ["convolution"]
+    assert choose_repeats(as_record(now), NO_PLAN, before, saving=False, patience=60) == ["convolution"]
     report = Judged(now, baseline=before)
     assert report.rules == {("throughput-regression", "error")}
     assert report.said("throughput-regression").splitlines()[2:] == [
@@ -138,11 +137,8 @@ def test_a_kept_workload_keeps_the_cpu_that_timed_its_control_loop(tmp_path):
     new = baseline_of(rank())
     baseline.save(path, new._replace(measurements=new.measurements[1:]))
     stored = baseline.load(path)
-
-    def slowdown(cpu):
-        return pace.slowdown(0.002, as_record(rank(cpu=cpu)), stored.measurements[-1], stored)
-
-    assert (slowdown("EPYC"), slowdown("Xeon")) == (2, 1)
+    kept = stored.measurements[-1]
+    assert (kept.control, stored.conditions_of(kept).control_conditions) == (0.001, "EPYC; Python 3.11.9")
 
 
 def test_other_hardware_replaces_a_baseline_only_if_nothing_of_it_is_lost(tmp_path):

@@ -54,10 +54,16 @@ def test_a_slower_cpu_does_not_excuse_what_it_cannot_explain():
 
 
 def test_a_baseline_from_a_slow_spell_passes_no_slower_job():
-    report, seconds = held_at(SLOW, 1, cost=1.3)
-    assert (report["verdict"], seconds < 10) == ("undecided", True)
-    assert "save a new one" in report.required[0]
-    assert held_at(SLOW, 1, cost=1)[0]["verdict"] == "pass"
+    report, _ = held_at(SLOW, 1, cost=1.3)
+    assert report["verdict"] == "undecided"
+    assert "the CPU itself was 1.8 times faster" in report.required[0]
+
+
+@pytest.mark.parametrize(("before", "after", "cost"), [(SLOW, 1, 2), (1, SLOW, 1.5), (1, 1, 1.5)])
+def test_a_slower_run_is_never_advised_to_replace_its_baseline(before, after, cost):
+    report, _ = held_at(before, after, cost)
+    assert report["verdict"] != "pass"
+    assert "save" not in str([report["findings"], report["not_checked"]])
 
 
 def test_a_slower_python_is_not_taken_for_a_slower_cpu():

@@ -6,8 +6,7 @@ import timeit
 
 import pytest
 
-from envspec.probe.observe import workloads
-from envspec.probe.observe.machine import Neighbours
+from envspec.probe.observe import control
 from envspec.probe.observe.team import Team
 from envspec.probe.observe.workloads import run_workloads
 from tests.support.probe import is_running
@@ -63,7 +62,7 @@ def test_a_hang_is_ended_with_all_that_it_started(tmp_path):
 
 def test_the_control_loop_runs_where_the_workload_ended_and_frees_the_next_one(monkeypatch):
     allowed = os.sched_getaffinity(0)
-    monkeypatch.setattr(workloads, "_time_block", lambda: sum(1 << cpu for cpu in os.sched_getaffinity(0)))
+    monkeypatch.setattr(control, "_time_block", lambda: sum(1 << cpu for cpu in os.sched_getaffinity(0)))
     for cpu in (min(allowed), max(allowed)):
         [run] = shell(f"exec {sys.executable} -c 'import os; os.sched_setaffinity(0, [{cpu}])'", metric=None)
         assert (run.control, os.sched_getaffinity(0)) == (1 << cpu, allowed)
@@ -87,12 +86,11 @@ def one_cpu_shared_with_four():
 
 @pytest.mark.usefixtures("one_cpu_shared_with_four")
 def test_processes_that_share_the_allowed_cpu_are_noticed():
-    neighbours = Neighbours()
     [run] = shell(f"exec {sys.executable} -c 'sum(range(3_000_000))'", metric=None)
-    assert (neighbours.were_crowding(), run.busy > 0.25) == (True, True)
+    assert run.busy > 0.25
     # Against its own CPU time, so that the speed of this machine does not matter.
     alone = min(
-        timeit.repeat(lambda: max(workloads._CONTROL_BYTES), timer=time.thread_time, number=1, repeat=20)
+        timeit.repeat(lambda: max(control._CONTROL_BYTES), timer=time.thread_time, number=1, repeat=20)
     )
     assert run.control > 1.5 * alone
 
