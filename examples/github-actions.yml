@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/image.yml, and replace YOUR-ORG with the owner of your copy of envspec.
-# It expects envspec.yaml, envspec.lock, image/ and baseline.json in the repository: see docs/ci.md.
+# It expects envspec.yaml, envspec.lock and image/ in the repository: see docs/ci.md.
 name: image
 
 on:

@@ -138,6 +138,9 @@ AptPackage = Annotated[
 ]
 EnvName = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
 EnvValue = Annotated[Text, BeforeValidator(lambda value: "" if value is None else value)]
+ValueOrCallers = Annotated[
+    Text | None, BeforeValidator(lambda value: None if value in ("null", "~") else value)
+]
 # A backslash that ended a Dockerfile's line would join the next one to it.
 Folder = Annotated[Text, matching(r"/(.*[^\\ ])?", "an absolute path", "write it like /app")]
 _ACCOUNT = r"(\d{1,9}|[a-z_][a-z0-9_-]{0,31})"
@@ -217,7 +220,7 @@ class Workload(Section):
     max: Number | None = None
     timeout: Seconds = Field(600.0, description="Such as 90s or 5m.")
     unit: Text = Field("", max_length=40, description="What reports call the metric's unit: tokens/s.")
-    env: dict[EnvName, Text | None] = Field(
+    env: dict[EnvName, ValueOrCallers] = Field(
         default_factory=dict, description="Variables, taken literally. One with no value is the caller's."
     )
     volumes: OneOrMore[VolumeValue] = Field((), description="To mount, such as ./models:/models:ro.")

@@ -40,8 +40,8 @@ def compare_in_pairs(old: ProbeLaunch, new: ProbeLaunch, seconds: float, progres
     """
     with ExitStack() as running:
         with _blaming_the_old_side():
-            old_probe = running.enter_context(_start_side(old, progress))
-        new_probe = running.enter_context(_start_side(new, progress))
+            old_probe = running.enter_context(_start_side("old", old, progress))
+        new_probe = running.enter_context(_start_side("new", new, progress))
         _add_pairs(old_probe, new_probe, seconds, progress)
     report = read_report(new_probe.report)
     errors = [finding for finding in read_report(old_probe.report).findings if finding.fails]
@@ -54,8 +54,9 @@ def compare_in_pairs(old: ProbeLaunch, new: ProbeLaunch, seconds: float, progres
 
 
 @contextmanager
-def _start_side(launch: ProbeLaunch, progress: Progress) -> Iterator[RunningProbe]:
+def _start_side(side: str, launch: ProbeLaunch, progress: Progress) -> Iterator[RunningProbe]:
     """Start a probe, which runs all its tests once. That is its half of the first pair."""
+    progress(f"starting the {side} side")
     with start_probe(launch._replace(flags=(*launch.flags, "--paired")), progress) as probe:
         if probe.report["verdict"] == "invalid":
             raise Failed(*read_report(probe.report).findings)

@@ -91,9 +91,9 @@ def action(tmp_path_factory, moved_python):
     variables = {**files, "RUNNER_TEMP": temporary, "GITHUB_ACTION_PATH": ROOT, "PIP_COMPILE": "0"}
     _, install, last = load("action.yml")["runs"]["steps"]
 
-    def use(folder, command, name=""):
+    def use(folder, command, name="", against=""):
         inputs = {"inputs.command": command, "inputs.name": name, "inputs.working-directory": "."}
-        context = {**inputs, "steps.python.outputs.python-path": moved_python}
+        context = {**inputs, "inputs.against": against, "steps.python.outputs.python-path": moved_python}
         installed = run_step(install, context, variables, folder)
         assert installed.returncode == 0, installed.stderr
         assert os.listdir(files["GITHUB_PATH"].read_text().strip()) == ["envspec"]
@@ -184,8 +184,6 @@ def test_the_examples_jobs_on_a_real_image(action, envspec, engine, torch_image,
     for ending in (".yaml", ".lock"):
         shutil.copy(torch_image.spec.with_suffix(ending), f"envspec{ending}")
     assert envspec("generate", "envspec.yaml", "-o", "image").code == 0
-    on_cpu = ("--device", "cpu", "--quick", "--save-baseline", "baseline.json")
-    assert envspec("verify", "--image", torch_image.tag, *on_cpu).code == 0
     tag = "envspec-test/example:latest"
     players = {
         github_commands: lambda line: action(tmp_path, line)[0],

@@ -78,9 +78,9 @@ def test_an_undecided_comparison_does_not_renew_the_baseline(verify, tmp_path):
     path = tmp_path / "baseline.json"
     verify("--save-baseline", path, "--quick")
     saved = path.read_text()
-    by_turns = "if rm odd; then cat rate.txt; else touch odd; echo samples/s: 55; fi"
+    by_turns = "if rm odd; then echo samples/s: 135; else touch odd; echo samples/s: 60; fi"
     wild = SPEC.replace("[cat, rate.txt]", f"[sh, -c, '{by_turns}']")
-    outcome = verify("--baseline", path, "--save-baseline", path, "--quick", spec=wild)
+    outcome = verify("--baseline", path, "--save-baseline", path, "--quick", "--max-time=0.1", spec=wild)
     assert (outcome.code, path.read_text()) == (3, saved)
     assert "not saved" in str(outcome.report["details"])
 

@@ -10,6 +10,9 @@ import venv
 
 import pytest
 
+from envspec.commands.verify import plan_launch
+from envspec.core.secrets import MASK
+from envspec.spec.load import load_spec
 from envspec.verify import launch
 from tests.support.probe import is_running, stand_in_environment, stand_in_probe
 
@@ -65,7 +68,7 @@ def test_a_slower_side_fails_with_its_picture_and_the_suspects(pair, tmp_path):
     outcome = pair("100 50 80 120", "80 40 64 96", "--report", tmp_path / "page.html")
     [finding] = outcome.report["findings"]
     assert (outcome.code, finding["message"]) == (1, "serve is 20% worse than the old side")
-    assert [row["label"] for row in finding["evidence"]] == ["serve", "suspect 1"]
+    assert [row["label"] for row in finding["evidence"]] == ["serve", "packages"]
     assert "numpy: none -> 2.1.0" in finding["evidence"][1]["text"]
     [picture] = [row["text"] for row in outcome.report["details"] if row["label"] == "pairs"]
     assert picture.startswith("10% better " + "." * 14 + "|" + "." * 14 + ":" + "." * 12 + "4 20% worse")
@@ -159,11 +162,20 @@ def test_a_workloads_own_variables_stay_private(envspec, tmp_path, monkeypatch):
     env = {"MINE": None, "TEAM": "from-the-spec", "OMP_NUM_THREADS": "3"}
     spec = write_spec(tmp_path, command=["sh", "-c", "echo saw $MINE $TEAM; test -e ready"], env=env)
     failed = envspec("verify", spec, "--device=cpu")
-    assert ("saw ***" in failed.out, "from-the" in failed.out) == (True, False)
+    assert (f"saw {MASK} {MASK}" in failed.out, "from-the" in failed.out) == (True, False)
     (tmp_path / "ready").touch()
     envspec("verify", spec, "--device=cpu", "--quick", "--max-time=0.1", "--save-baseline", tmp_path / "b")
     stored = (tmp_path / "b").read_text()
     assert ("OMP_NUM_THREADS=3" in stored, "from-the" in stored) == (True, False)
+
+
+@pytest.mark.parametrize(("written", "length"), [("", 4), ("null", 4), ("''", 0), ("ab", 2)])
+def test_a_variable_with_no_value_is_the_callers(tmp_path, monkeypatch, written, length):
+    monkeypatch.setenv("MINE", "mine")
+    (tmp_path / "spec.yaml").write_text(SPEC.replace("unit: tokens/s", f"env: {{MINE: {written}}}"))
+    launched = plan_launch(load_spec(tmp_path / "spec.yaml"), "image")
+    assert len({**launched.env, **launched.plan.workloads[0].env}["MINE"]) == length
+    assert b'"mine"' not in launched.files()["plan.json"]
 
 
 def test_a_credential_in_a_workloads_variable_is_kept_out_of_the_image(envspec, tmp_path):
