@@ -7,10 +7,11 @@ from types import MappingProxyType
 from typing import Any
 
 from envspec.core.versions import is_version, may_satisfy, numbers, satisfies
+from envspec.core.wording import LIBRARY_TITLES
 from envspec.knowledge.frameworks import FRAMEWORKS
 from envspec.knowledge.rows import Build
 from envspec.knowledge.tables import read_table
-from envspec.model import Architecture, Fact, other_vendor
+from envspec.model import Architecture, Fact, GpuPackage, other_vendor
 
 ABSENT = "-"  # an empty cell is unknown
 SOURCE = "matrix"
@@ -138,3 +139,16 @@ def _architectures(cubins: str, ptx: str) -> Fact[tuple[Architecture, ...]]:
         return Fact(absent=True, source=SOURCE)
     names = [*(f"sm_{sm}" for sm in cubins.split()), *(f"compute_{sm}" for sm in ptx.split())]
     return Fact(tuple(map(Architecture.parse, names)) or None, source=SOURCE)
+
+
+def outside_matrix(name: str, version: str, variant: str | None, cpu_reason: str = "") -> GpuPackage:
+    """Describe a build that the matrix lacks by its variant alone: cpu has no CUDA, and cu124 has 12.4."""
+    if variant == "cpu" or other_vendor(variant):
+        absent: Fact[str] = Fact(absent=True, source=cpu_reason or f"the {variant} build")
+        libraries = dict.fromkeys(LIBRARY_TITLES, absent)
+        return GpuPackage(name, version, variant, absent, libraries, architectures=Fact(absent=True))
+    match = re.fullmatch(r"cu(1\d|[89])(\d)", variant or "")
+    if match is None:
+        return GpuPackage(name, version, None if variant == ANY_CUDA else variant)
+    cuda = Fact(f"{match[1]}.{match[2]}", source="its name")
+    return GpuPackage(name, version, variant, built_cuda=cuda, libraries={"cuda": cuda})

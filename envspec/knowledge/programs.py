@@ -14,7 +14,6 @@ ScriptKind = Literal[
     "conda-installer",
     "toolkit-installer",
     "driver-installer",
-    "harmless-edit",
     "python-setup",
     "apt-source",
     "cache",

@@ -313,15 +313,15 @@ def _describe_ngc(image: PredictedImage, tag: re.Match[str], framework_name: str
 
 
 def _shared_by_neighbours(release: str) -> dict[str, str]:
-    """Infer an NGC release's CUDA and Python from the listed releases before and after it.
+    """Infer an NGC release's CUDA, Python and cuDNN major from the listed releases before and after it.
 
     Versions never decrease, so if the releases on both sides agree, this release has the same version.
     """
     shared = {}
-    for column in ("cuda", "python"):
+    for column, parts in (("cuda", 2), ("python", 2), ("cudnn", 1)):
         rows = [row for row in read_table("ngc") if row[column]]
-        earlier = [row[column] for row in rows if row["release"] < release]
-        later = [row[column] for row in rows if row["release"] > release]
+        earlier = [shorten(row[column], parts) for row in rows if row["release"] < release]
+        later = [shorten(row[column], parts) for row in rows if row["release"] > release]
         if earlier and later and earlier[-1] == later[0]:
             shared[column] = earlier[-1]
     return shared

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Collection
 from copy import copy
 from fnmatch import fnmatchcase
@@ -58,6 +59,20 @@ class BuildContext:
         self.used_roots: dict[Path, None] = {}  # those that a file was read from
         self.namesakes: dict[Path, Path] = {}  # a file that was read, and another candidate's that differs
 
+    def checkout_of(self, address: str, branch: str) -> BuildContext | None:
+        """The git checkout around the context, if it is of this repository, and on `branch` unless empty."""
+        top = next(
+            (folder for folder in (self.roots[0], *self.roots[0].parents) if exists(folder / ".git")), None
+        )
+        if top is None:
+            return None
+        config, head = (_read(top, f".git/{name}") for name in ("config", "HEAD"))
+        remotes = re.findall(r"(?m)^\s*url\s*=\s*(\S+)", config.text if config else "")
+        is_on_branch = not branch or (head and head.text.strip() == f"ref: refs/heads/{branch}")
+        if is_on_branch and _repository(address) in map(_repository, remotes):
+            return BuildContext(top, (), given=top)
+        return None
+
     def find(self, name: str) -> Path | None:
         """The path of a file or folder under the nearest root that has it. None if no root has it."""
         return next(filter(None, (_find(root, name) for root in self.roots)), None)
@@ -82,6 +97,12 @@ class BuildContext:
             if other.text != nearest.text:
                 self.namesakes.setdefault(root / nearest.name, other_root / other.name)
         return nearest
+
+
+def _repository(address: str) -> str:
+    """HOST/OWNER/NAME, whether the address is for https or ssh."""
+    bare = re.sub(r"^([\w+]+://)?([^/@]+@)?", "", address.lower())
+    return bare.rstrip("/").removesuffix(".git").replace(":", "/")
 
 
 def _folders_up_to_top(dockerfile: Path) -> list[Path]:
@@ -145,8 +166,9 @@ class ImageFiles:
         self._add(posixpath.join(destination, posixpath.basename(source)), origin, source)
         self._add(destination, origin, source)
 
-    def write(self, path: str, text: str) -> None:
-        self._add(path, TextFile(text, posixpath.basename(path)))
+    def write(self, path: str, text: str | None) -> None:
+        """Record a file's text. None means that it is unknown."""
+        self._add(path, None if text is None else TextFile(text, posixpath.basename(path)))
 
     def forget(self, path: str) -> None:
         """Record that what is at this path is no longer known."""

@@ -58,6 +58,11 @@ def unseen_steps(
         for entry in environment.wheels.not_checked:
             yield entry._replace(required=entry.required and declares_hardware(targets))
 
+    for line in sorted({clone.call.line for clone in image.clones.values() if clone.is_read}):
+        yield NotChecked(
+            "clone", f"line {line}: whether the clone differs from this checkout, which was read"
+        )
+
     every_step = set(image.unseen_steps).union(*(each.unseen_steps for each in image.environments.values()))
     other_steps = sorted(every_step - framework_steps)
     for step in other_steps[:MAX_STEPS]:

@@ -12,9 +12,10 @@ UNKNOWN = "\ufffc"
 MAX_VALUE = 1 << 16  # A longer value is unknown. Without a limit, `ENV A=$A$A` doubles with each line.
 _MAX_MATCHED_VALUE = 256  # A pattern is tried on every substring, which is slow for a long value.
 
-Lookup = Callable[[str], str | None]  # a variable's value, or None if it is unset
+# Gives a variable's value, or None if it is unset. The shell also asks it for the name `$(COMMAND)`.
+Lookup = Callable[[str], str | None]
 
-_NAME = re.compile(r"\d+|[@*#?$!-]|\w+")
+_NAME = re.compile(r"BASH_SOURCE\[0\]|\d+|[@*#?$!-]|\w+")
 _OPERATOR = re.compile(r":?[-+?=]|##?|%%?|//?|")
 _BRACKET_OR_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[(){}]""", re.DOTALL)
 
@@ -155,18 +156,21 @@ class _Expander:
     def substitute(self, character: str) -> str:
         """Expand the variable or command that `character`, just read, starts. Return any other unchanged."""
         if self.shell and character == "`":
-            self.read_literal("`")
-            return UNKNOWN
+            return self.output_of(self.read_literal("`"))
         if character != "$":
             return character
         if self.shell and self.peek() == "(":
-            self.position = skip_brackets(self.text, self.position)
-            return UNKNOWN
+            start, self.position = self.position, skip_brackets(self.text, self.position)
+            return self.output_of(self.text[start + 1 : self.position - 1])
         if self.peek() == "{":
             return self.read_braced()
         if name := self.take_match(_NAME):
             return self.lookup(name) or ""
         return "$"
+
+    def output_of(self, command: str) -> str:
+        output = self.lookup(f"$({command})")
+        return UNKNOWN if output is None else output
 
     def read_braced(self) -> str:
         """Expand the braces after a `$`, such as `{name}`, `{name:-word}` or `{name/word/replacement}`."""

@@ -2,15 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from envspec.knowledge.programs import parse_arguments, script_is
+from envspec.knowledge.programs import parse_arguments
 from envspec.subjects.dockerfile.context import absolute
-from envspec.subjects.dockerfile.expansion import Lookup, expand_heredoc, expand_in_shell
+from envspec.subjects.dockerfile.expansion import Lookup, expand_in_shell
+from envspec.subjects.dockerfile.output import output_of
 from envspec.subjects.dockerfile.pythons import follow_python_link
 from envspec.subjects.dockerfile.shell import SimpleCommand
-from envspec.subjects.dockerfile.state import Assignment, Call, DriverLink, LoaderConfig, PredictedImage
+from envspec.subjects.dockerfile.state import (
+    Assignment,
+    Call,
+    Clone,
+    DriverLink,
+    LoaderConfig,
+    PredictedImage,
+)
 
 # Names of GPU and network libraries. A step that puts one in place by hand may add what no package did.
 GPU_FILES = re.compile(r"(?i)cudnn|libcu|nccl|cuda|libdevice|ofed|efa[_-]installer|rdma|ibverbs")
@@ -22,38 +30,16 @@ _PROFILES = re.compile(
 
 
 def record_written_files(
-    image: PredictedImage, call: Call, command: SimpleCommand, previous_words: Sequence[str], lookup: Lookup
+    image: PredictedImage, call: Call, command: SimpleCommand, output: str | None, lookup: Lookup
 ) -> None:
-    """Record the files that a command writes with `>`, `>>` or tee.
-
-    `previous_words` is the command before this one, whose output tee reads from the pipe.
-    """
+    """Record the files that get the command's output, by `>`, `>>` or tee."""
     if "tee" in call.words[:2]:  # It is the second word in `sudo tee`.
         tee = parse_arguments(call.words[call.words.index("tee") + 1 :])
-        # tee writes its heredoc, or what the command before it in the pipe prints.
-        writer = ["cat"] if command.heredoc else previous_words
         for name in tee.operands:
-            text = _output_of(writer, command, lookup)
-            _write(image, call, call.path(name), text, appends=tee.has("-a", "--append"))
-        return
+            _write(image, call, call.path(name), output, appends=tee.has("-a", "--append"))
     for operator, target in command.redirects:
         if operator in (">", ">>", "1>"):
-            path = call.path(expand_in_shell(target, lookup))
-            _write(image, call, path, _output_of(call.words, command, lookup), appends=operator == ">>")
-
-
-def _output_of(words: Sequence[str], command: SimpleCommand, lookup: Lookup) -> str | None:
-    """What `echo`, `printf` with one argument, or `cat <<EOF` prints. None for any other command."""
-    match words:
-        case ["echo", *_] | ["printf", _]:
-            printed = " ".join(word for word in words[1:] if word not in ("-e", "-n"))
-            return printed.replace("\\n", "\n") + "\n"
-        case ["cat"] if command.heredoc:
-            names = [target for operator, target in command.redirects if "<<" in operator]
-            if any(name.startswith(("'", '"')) for name in names):  # A quoted name turns expansion off.
-                return command.heredoc.value
-            return expand_heredoc(command.heredoc.value, lookup, shell=True)
-    return None
+            _write(image, call, call.path(expand_in_shell(target, lookup)), output, appends=operator == ">>")
 
 
 def _write(image: PredictedImage, call: Call, path: str, text: str | None, appends: bool) -> None:
@@ -159,23 +145,33 @@ def _is_deleted(file: str, pattern: str) -> bool:
 
 
 def _sed(image: PredictedImage, call: Call, operands: list[str]) -> None:
-    """Apply sed. After `sed -i`, the text of the edited files is no longer known."""
-    # The exception is a script that scripts.csv lists as harmless, such as one that only puts a channel
-    # before each package of a conda list.
-    if operands and script_is("harmless-edit", operands[0]):
+    """Apply `sed -i`. A file's text becomes unknown if the script is not followed."""
+    words = [word for word in call.words if not word.startswith(("-i", "--in-place"))]
+    if len(words) == len(call.words):
         return
-    if any(word.startswith(("-i", "--in-place")) for word in call.args):
-        for name in operands:
-            image.files.forget(call.path(name))
+    arguments = parse_arguments(words[1:], "sed")
+    names = arguments.operands if arguments.has("-e") else arguments.operands[1:]
+    as_filter = call._replace(words=tuple(word for word in words if word not in names))
+    for name in names:
+        for path in image.files.matches(call.path(name)) if "*" in name else [call.path(name)]:
+            file = image.files.read(path)
+            text = output_of(image, as_filter, file.text) if file else None
+            if file is None or text is None or text.splitlines() != file.text.splitlines():
+                image.files.write(path, text if call.surely_runs else None)
 
 
 def _git(image: PredictedImage, call: Call, operands: list[str]) -> None:
-    """Apply `git clone`. The content of the clone's folder is unknown, whatever COPY put there before."""
-    match operands:
-        case ["clone", *_, folder]:
-            if ":" in folder:  # The last operand is the URL, so git names the folder after the repository.
-                folder = posixpath.basename(folder).removesuffix(".git")
-            image.files.forget(call.path(folder))
+    """Apply `git clone`, and the commands that change a clone's files."""
+    arguments = parse_arguments(call.args, "git")
+    clone = image.clones.get(call.path(arguments.last("-C", default=".")))
+    match arguments.operands:
+        case ["clone", address, *name]:
+            folder = name[0] if name else posixpath.basename(address.rstrip("/")).removesuffix(".git")
+            image.add_clone(Clone(call, call.path(folder), address, arguments.last("--branch")))
+        case ["checkout" | "switch" | "reset", revision] if clone:
+            image.add_clone(clone._replace(revision=revision.removeprefix("tags/")))
+        case ["checkout" | "apply" | "am" | "merge" | "cherry-pick", *_] if clone:
+            image.files.forget(clone.folder)
 
 
 FILE_COMMANDS: dict[str, Callable[[PredictedImage, Call, list[str]], None]] = {

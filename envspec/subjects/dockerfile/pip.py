@@ -35,6 +35,7 @@ from envspec.subjects.dockerfile.resolve import PipInstall, TorchIndexes, find_t
 from envspec.subjects.dockerfile.state import (
     SYSTEM_PREFIX,
     Call,
+    Clone,
     PackageRequest,
     PredictedEnvironment,
     PredictedImage,
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 # Each of these changes which builds the installer may choose, in a way that is not predicted.
 _UNPREDICTED = ("--no-index", "--pre", "--exclude-newer")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_GIT_ADDRESS = re.compile(r"git\+(?P<address>\w+://[^/]+/[^@#]+)(?:@(?P<branch>[^#]+))?(?:#egg=[^&]+)?")
 _ALL_WHEELS = re.compile(r"(?:^|/)\*(?:\.whl)?$")
 
 
@@ -221,7 +223,11 @@ class InstallCommand:
             self.unseen_sources.append(source)
         elif not self.arguments.has("--no-deps"):
             extras = re.findall(r"[\w.-]+", text.partition("[")[2].partition("]")[0])
-            if "://" in source or not self.add_folder(self.call.path(source), extras):
+            folder = self.call.path(source)
+            if git := _GIT_ADDRESS.fullmatch(source):  # pip clones it into a folder of its own.
+                folder = f"/tmp/pip-clone/{git['address'].rpartition('/')[2]}"
+                self.image.add_clone(Clone(self.call, folder, git["address"], git["branch"] or ""))
+            if not self.add_folder(folder, extras):
                 self.unseen_sources.append(source)
 
     def add_folder(

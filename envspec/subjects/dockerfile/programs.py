@@ -23,11 +23,10 @@ _MINIFORGE, _MINICONDA = ("~/miniforge3", ("conda-forge",)), ("~/miniconda3", ()
 _SUGGESTS_INSTALLING = re.compile("install|develop|launch")  # envspec does not read Python code.
 
 
-def strip_wrappers(image: PredictedImage, call: Call, previous_words: Sequence[str]) -> Call:
+def strip_wrappers(image: PredictedImage, call: Call, stdin: str | None = None) -> Call:
     """Strip wrappers such as `sudo`, `env A=b` and `conda run`, and return the command that they run.
 
-    That command gets the variables that the wrappers set. `previous_words` is the command before this one,
-    which may be the input of `xargs`.
+    That command gets the variables that the wrappers set, and from xargs the words of `stdin`.
     """
     while call.words:
         variables = dict(call.variables)
@@ -44,26 +43,14 @@ def strip_wrappers(image: PredictedImage, call: Call, previous_words: Sequence[s
             break
         words = list(arguments.operands)
         if call.program == "xargs":
-            words += _words_from_xargs(arguments, previous_words)
+            if file := image.files.read(call.path(arguments.last("-a"))):
+                stdin = file.text
+            words += [UNKNOWN] if stdin is None else re.sub("#.*", "", stdin).split()
         while words and (assignment := ASSIGNMENT.fullmatch(words[0])):
             variables[assignment["name"]] = assignment["value"]
             del words[0]
         call = call._replace(words=tuple(words), variables=variables)
     return call
-
-
-def _words_from_xargs(xargs: Arguments, previous_words: Sequence[str]) -> list[str]:
-    """The arguments that xargs appends to the command that it runs.
-
-    `xargs -a FILE pip install` and `cat FILE | xargs pip install` are treated as `pip install -r FILE`. In
-    any other case the arguments are unknown.
-    """
-    file = xargs.last("-a")
-    if not file and list(previous_words[:-1]) == ["cat"]:
-        file = previous_words[-1]
-    if file and any("pip" in word for word in xargs.operands[:3]):
-        return ["-r", file]
-    return [UNKNOWN]
 
 
 def run_program(image: PredictedImage, call: Call) -> None:

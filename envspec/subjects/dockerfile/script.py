@@ -8,17 +8,25 @@ for unknown. Where a condition is unknown, both branches are played, and no comm
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import NamedTuple
 
 from envspec.knowledge.programs import parse_arguments, programs_with, script_is
 from envspec.subjects.dockerfile import conda, shell
 from envspec.subjects.dockerfile.conditions import Truth, both, either, evaluate_test, negation
 from envspec.subjects.dockerfile.context import absolute
-from envspec.subjects.dockerfile.expansion import UNKNOWN, expand_in_shell, expand_to_arguments, known
+from envspec.subjects.dockerfile.expansion import (
+    UNKNOWN,
+    expand_heredoc,
+    expand_in_shell,
+    expand_to_arguments,
+    known,
+)
 from envspec.subjects.dockerfile.file_commands import record_written_files
+from envspec.subjects.dockerfile.output import output_of
 from envspec.subjects.dockerfile.programs import (
     note_may_install_anything,
     run_program,
@@ -34,7 +42,10 @@ MAX_DEPTH = 10
 
 OTHER_LANGUAGE = re.compile(r"#!.*?(python|perl|node)")
 _FIXED_STATUS = {"true": True, ":": True, "false": False}
-_POSITIONAL = re.compile(r"\d+|[@*]")
+_POSITIONAL = re.compile(r"\d+|[@*]|BASH_SOURCE.*")
+# Any other file's text stays out of a command's words, since it may be private and a report quotes them.
+_PUBLIC_FILE = r"(?i)require|constraint|version|packages"
+_OWN_PATH = ("BASH_SOURCE", "BASH_SOURCE[0]")
 _BASHRC = "/root/.bashrc"
 
 
@@ -66,7 +77,8 @@ class RunStep:
         self.exited = False
         self.depth = 0  # of scripts within scripts
         self.sourcing = False  # the step's own shell is reading a file
-        self.previous_words: Sequence[str] = ()  # the last command, whose output a pipe may pass on
+        self.previous_words: Sequence[str] = ()  # of the last command
+        self.output: str | None = None  # what the last command printed
         # Exports that no later command has needed. Their author may wrongly expect them to outlast the step.
         self.unused_exports: list[Assignment] = []
 
@@ -100,7 +112,33 @@ class RunStep:
                 return values[name]
         if name.isidentifier() or name.isdigit():
             return value_from_base(self.image, name)
+        if name.startswith("$("):
+            return self.substitute(name[2:-1])
         return UNKNOWN  # such as $? or $$
+
+    def substitute(self, text: str) -> str:
+        """The value of `$(text)`. Only `cd` and programs that print are followed, so nothing changes."""
+        self.budget.left -= 1
+        try:
+            (chain,) = shell.parse_script(Text.at(text, 0))
+        except (Malformed, ValueError):
+            return UNKNOWN
+        if self.budget.left < 0 or any(operator == "||" for operator, _ in chain):
+            return UNKNOWN
+        with self.subshell(self.variables):
+            return "".join(self.printed_by(pipeline) for _, pipeline in chain).rstrip("\n")
+
+    def printed_by(self, pipeline: shell.Pipeline) -> str:
+        output = None
+        for command in pipeline.parts:
+            if not isinstance(command, shell.SimpleCommand):
+                return UNKNOWN
+            _, words = expand_command(command.words, self.lookup)
+            if words[:1] == ["cd"] and len(words) == 2:
+                self.change_folder(words[1])
+                return ""
+            output = output_of(self.image, self.make_call(words or [":"], 0), output, readable=_PUBLIC_FILE)
+        return UNKNOWN if output is None else output
 
     def is_visible_file(self, name: str) -> bool:
         """Whether envspec has the file's text, from the build context or from a step that wrote it."""
@@ -133,7 +171,7 @@ class RunStep:
     def positional_arguments(self, words: Sequence[str]) -> Iterator[None]:
         """Set $1, $2 and $@ for a script or function, and restore the caller's afterwards."""
         saved = {name: value for name, value in self.variables.items() if _POSITIONAL.fullmatch(name)}
-        for name in saved.keys() - {"0"}:
+        for name in saved.keys() - {"0", *_OWN_PATH}:
             del self.variables[name]
         self.variables |= {str(number): word for number, word in enumerate(words, 1)}
         self.variables["@"] = self.variables["*"] = " ".join(words)
@@ -181,7 +219,9 @@ class RunStep:
 
     def run_pipeline(self, pipeline: shell.Pipeline, placement: _Placement) -> Truth:
         status = self.run_node(pipeline.parts[0], placement)
-        for node in pipeline.parts[1:]:
+        for before, node in pairwise(pipeline.parts):
+            if not isinstance(before, shell.SimpleCommand):  # Only its last command's output is at hand.
+                self.output = None
             status = self.run_node(node, placement._replace(piped=True))
         return negation(status) if pipeline.negated else status
 
@@ -242,6 +282,7 @@ class RunStep:
         step = self.image.steps[-1]
         if self.depth == 1:
             step.commands.append((command, len(step.calls)))
+        stdin, self.output = self.output if placement.piped else None, None
         assignments, words = expand_command(command.words, self.lookup)
         if not words:
             self.assign(assignments)
@@ -249,20 +290,36 @@ class RunStep:
         if words[0] in ("[", "[[", "test"):
             return evaluate_test(words, self.is_visible_file)
         call = self.make_call(words, command.line)._replace(variables=self.variables | assignments)
+        stdin = self.redirected_input(command) or stdin
         has_stdin = command.heredoc is not None or placement.piped
         if has_stdin and self.reads_script_from_stdin(call):
             self.run_stdin_script(call, command.heredoc)
         else:
-            self.execute(call)
-        record_written_files(self.image, call, command, self.previous_words, self.lookup)
+            if "/dev/stdin" in words:
+                self.image.files.write("/dev/stdin", stdin)
+            self.execute(call, stdin)
+        self.output = output_of(self.image, call, stdin)
+        record_written_files(self.image, call, command, self.output, self.lookup)
         self.previous_words = words
         return _exit_status(words, placement)
 
+    def redirected_input(self, command: shell.SimpleCommand) -> str | None:
+        """The text of the command's heredoc, or of its `< FILE`."""
+        for operator, target in command.redirects:
+            if command.heredoc and "<<" in operator:
+                if target.startswith(("'", '"')):  # A quoted name turns expansion off.
+                    return command.heredoc.value
+                return expand_heredoc(command.heredoc.value, self.lookup, shell=True)
+            if operator == "<":
+                file = self.image.files.read(absolute(expand_in_shell(target, self.lookup), self.folder))
+                return file.text if file else None
+        return None
+
     # Commands that act on the shell itself, or start another.
 
-    def execute(self, call: Call) -> None:
+    def execute(self, call: Call, stdin: str | None = None) -> None:
         """Run a builtin, function, shell, script or program, inside any wrapper such as `sudo`."""
-        call = strip_wrappers(self.image, call, self.previous_words)
+        call = strip_wrappers(self.image, call, stdin)
         if not call.words or self.run_builtin(call):
             return
         self.image.steps[-1].calls.append(call)
@@ -361,11 +418,11 @@ class RunStep:
     def read_bashrc(self, shell_words: Sequence[str], line: int) -> None:
         """If this is a login or interactive shell, run what earlier steps wrote to ~/.bashrc."""
         if parse_arguments(shell_words[1:]).has("-l", "-i", "--login") and self.is_visible_file(_BASHRC):
-            self.run_file(self.make_call((), line), [_BASHRC])
+            self.run_file(self.make_call((".", _BASHRC), line), [_BASHRC])
 
     def reads_script_from_stdin(self, call: Call) -> bool:
         """Whether the command is a shell with no `-c`, which is assumed to run its standard input."""
-        inner = strip_wrappers(self.image, call, self.previous_words)
+        inner = strip_wrappers(self.image, call)
         return bool(inner.words) and inner.program in programs_with("shell") and "-c" not in call.words
 
     def run_stdin_script(self, call: Call, heredoc: Text | None) -> None:
@@ -384,8 +441,12 @@ class RunStep:
             run_unseen_script(self.image, call._replace(words=tuple(words)))
             return
         # A file that is sourced with no arguments sees those of its caller.
-        inherits = call.program in ("source", ".") and not words[1:] and "0" in self.variables
-        with nullcontext() if inherits else self.positional_arguments(words[1:]):
+        is_sourced = call.program in ("source", ".")
+        arguments = words[1:]
+        if is_sourced and not arguments:
+            arguments = self.variables.get("@", "").split()
+        with self.positional_arguments(arguments):
+            self.variables |= dict.fromkeys(_OWN_PATH if is_sourced else ("0", *_OWN_PATH), words[0])
             self.run_text(Text.at(file.text, call.line))
 
 

@@ -216,7 +216,7 @@ class _Builder:
         if image is None and self.read_base and _is_complete_image_name(stage.base):
             image = self.read_base(stage.base, stage.line, stage.platform)
         image = image or unread_base(stage.base, stage.line, stage.platform)
-        image.base_env, image.index = dict(image.env), self.index
+        image.base_env, image.index, image.context = dict(image.env), self.index, self.context
         self.bases.append(image)
         return image
 

@@ -11,7 +11,7 @@ from envspec.core.findings import NotChecked
 from envspec.core.versions import may_satisfy, shorten
 from envspec.knowledge.rows import Build
 from envspec.model import Dependency, Fact, GpuPackage, LoadFault, Stack
-from envspec.subjects.dockerfile.context import ImageFiles, absolute
+from envspec.subjects.dockerfile.context import BuildContext, ImageFiles, absolute
 from envspec.subjects.dockerfile.shell import SimpleCommand
 from envspec.subjects.dockerfile.syntax import Instruction, Text
 
@@ -326,6 +326,14 @@ class Copied(NamedTuple):
     destination: str  # ends with a slash if it is known to be a folder
 
 
+class Clone(NamedTuple):
+    call: Call
+    folder: str
+    address: str
+    revision: str  # empty for the default branch
+    is_read: bool = False  # The checkout that the Dockerfile is in stands for it.
+
+
 class SyncedProject(NamedTuple):
     """A project that `uv sync` or `poetry install` installed."""
 
@@ -384,6 +392,8 @@ class PredictedImage:
     shell: tuple[str, ...] = ("/bin/sh", "-c")
     commands: dict[str, StartCommand] = field(default_factory=dict)  # by CMD and ENTRYPOINT
     files: ImageFiles = field(default_factory=ImageFiles)
+    context: BuildContext | None = None
+    clones: dict[str, Clone] = field(default_factory=dict)  # by folder
     steps: list[BuildStep] = field(default_factory=list)  # The last is the one that is being applied.
 
     # Python and its installers.
@@ -428,6 +438,15 @@ class PredictedImage:
         if "cuda" in about.lower():  # The step may have installed another CUDA toolkit.
             self.may_have_unseen_cuda = True
         return step
+
+    def add_clone(self, clone: Clone) -> None:
+        """Record a clone. Its files are known only if it is of the repository that the Dockerfile is in."""
+        checkout = self.context.checkout_of(clone.address, clone.revision) if self.context else None
+        if clone.folder != "/":
+            self.files.forget(clone.folder)
+        if checkout:
+            self.files.copy_in(checkout, ".", clone.folder)
+        self.clones[clone.folder] = clone._replace(is_read=bool(checkout))
 
     def copy(self) -> PredictedImage:
         image = _copy_with_containers(self)

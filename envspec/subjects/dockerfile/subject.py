@@ -11,7 +11,7 @@ from envspec.core.findings import Evidence, Finding, Location, NotChecked
 from envspec.core.wording import LIBRARY_TITLES, join_present, plural
 from envspec.model import UNLESS, GpuPackage, Origin, Report, Stack, Target, other_vendor
 from envspec.subjects.dockerfile import coverage
-from envspec.subjects.dockerfile.facts.libraries import InstalledSoftware
+from envspec.subjects.dockerfile.facts.libraries import RUN_ON_THE_CPU, InstalledSoftware
 from envspec.subjects.dockerfile.lint import lint_for_any_vendor, lint_for_cuda
 from envspec.subjects.dockerfile.spec_facts import facts_of_dockerfile
 from envspec.subjects.dockerfile.stack import gpu_environments, stack_of
@@ -134,6 +134,8 @@ class DockerfileSubject(Subject):
 
     def finish(self, report: Report) -> Report:
         """Make the report ready to show: say what was not checked, sort, mask credentials, and summarise."""
+        if coverage.declares_hardware(report.targets):
+            report = replace(report, findings=tuple(map(_meant_for_the_gpu, report.findings)))
         if self.build.context.namesakes:
             report = replace(report, findings=tuple(self._with_doubted_context(report.findings)))
         findings: Sequence[Finding] = report.findings
@@ -311,6 +313,12 @@ def _line_of(finding: Finding) -> int:
 def _reading_order(finding: Finding) -> tuple[int, bool]:
     """Sort by line. Within a line, findings about the step itself come before findings about a package."""
     return _line_of(finding), finding.about is not None
+
+
+def _meant_for_the_gpu(finding: Finding) -> Finding:
+    """Make an error again of one whose only doubt is that the job runs the package on the CPU."""
+    evidence = tuple(row for row in finding.evidence if row != (UNLESS, RUN_ON_THE_CPU))
+    return finding if evidence == finding.evidence else finding._replace(severity="error", evidence=evidence)
 
 
 def _would_fail_but_for_a_doubt(finding: Finding) -> bool:

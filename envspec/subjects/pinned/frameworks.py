@@ -8,7 +8,7 @@ from dataclasses import replace
 from envspec.core.errors import EnvspecError
 from envspec.core.versions import numbers, shorten
 from envspec.core.wording import LIBRARY_TITLES
-from envspec.knowledge.builds import ANY_CUDA, builds, find_build
+from envspec.knowledge.builds import ANY_CUDA, builds, find_build, outside_matrix
 from envspec.knowledge.frameworks import FRAMEWORKS
 from envspec.knowledge.nvidia import main_library
 from envspec.knowledge.packages import known_package
@@ -39,7 +39,7 @@ def identify_frameworks(pins: Mapping[str, Pin], platform: str) -> Iterator[tupl
         if build:
             yield replace(build.to_gpu_package(_libraries(build, pins)), version=main.release), build
         else:
-            yield _outside_matrix(name, main.release, variant), None
+            yield outside_matrix(name, main.release, variant), None
 
 
 def _torch_variant(parts: list[Pin], pins: Mapping[str, Pin], platform: str) -> tuple[Pin, str | None]:
@@ -104,19 +104,6 @@ def _read_from_wheels(name: str, main: Pin, pins: Mapping[str, Pin], platform: s
     with suppress(EnvspecError):  # The rules then say what could not be checked.
         return read_build(name, main.release, platform, urls)._replace(pythons=())
     return None
-
-
-def _outside_matrix(name: str, version: str, variant: str | None) -> GpuPackage:
-    """Describe a build that the matrix lacks by its variant alone: cpu has no CUDA, and cu124 has 12.4."""
-    if variant == "cpu" or other_vendor(variant):
-        absent: Fact[str] = Fact(absent=True, source=f"the {variant} build")
-        libraries = dict.fromkeys(LIBRARY_TITLES, absent)
-        return GpuPackage(name, version, variant, absent, libraries, architectures=Fact(absent=True))
-    match = re.fullmatch(r"cu(\d{1,2})(\d)", variant or "")
-    if match is None or FRAMEWORKS[name].one_build_per_major:
-        return GpuPackage(name, version, None if variant == ANY_CUDA else variant)
-    cuda = Fact(f"{match[1]}.{match[2]}", source="its name")
-    return GpuPackage(name, version, variant, built_cuda=cuda, libraries={"cuda": cuda})
 
 
 def _libraries(build: Build, pins: Mapping[str, Pin]) -> dict[str, Fact[str]]:

@@ -58,7 +58,7 @@ def test_an_unknown_base_is_read_from_its_registry(project, envspec, monkeypatch
     assert "base" not in [each["id"] for each in outcome.report["not_checked"]]
 
 
-@pytest.mark.parametrize(("release", "code"), [("21.08", 0), ("20.12", 3)])
+@pytest.mark.parametrize(("release", "code"), [("21.08", 0), ("21.02", 3)])
 def test_an_unlisted_release_of_nvidias_has_the_cuda_that_its_neighbours_share(project, release, code):
     outcome = project.audit(f"FROM nvcr.io/nvidia/pytorch:{release}-py3", "--gpu", "A100", "--driver", "580")
     assert outcome.code == code

@@ -306,6 +306,21 @@ def test_a_later_package_that_may_depend_on_pytorch_is_a_doubt(project):
     assert outcome.report["verdict"] == "undecided"
 
 
+@pytest.mark.parametrize(("later", "flags", "code"), [("", (), 0), ("", H100, 1), (" && ./mend.sh", H100, 3)])
+def test_a_declared_gpu_settles_that_ctranslate2_is_meant_for_it(project, later, flags, code):
+    outcome = project.audit(f"{CUDA}RUN pip install ctranslate2==4.4.0{later}", *flags)
+    assert (outcome.code, "cudnn-mismatch" in outcome.rules()) == (code, True)
+
+
+def test_tensorflow_on_cudnn_8_is_told_which_release_suits_blackwell(project):
+    text = "FROM {}\nRUN pip install 'tensorflow[and-cuda]=={}'"
+    old = project.audit("FROM tensorflow/tensorflow:2.8.0-gpu", "--gpu", "B200", "--driver", "580")
+    (issue,) = (each for each in old.report["findings"] if each["rule"] == "known-issue")
+    assert (issue["severity"], "TensorFlow 2.21 or later" in issue["fix"]) == ("warning", True)
+    new = project.audit(text.format("python:3.11", "2.21.0"), "--gpu", "B200", "--driver", "580")
+    assert (new.code, "known-issue" in new.rules()) == (0, False)
+
+
 def test_the_ptx_of_an_unknown_nvcc_is_in_doubt(project):
     text = (
         f"{TORCH}ENV TORCH_CUDA_ARCH_LIST=7.5+PTX\nRUN sh install-cuda.sh\n"

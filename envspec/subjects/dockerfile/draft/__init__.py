@@ -9,7 +9,6 @@ from pathlib import Path
 
 from envspec.core.versions import shorten
 from envspec.model import Stack
-from envspec.subjects.dockerfile.draft.installs import Installs
 from envspec.subjects.dockerfile.draft.notes import Notes
 from envspec.subjects.dockerfile.draft.settings import carry_copies, carry_settings
 from envspec.subjects.dockerfile.draft.steps import carry_steps
@@ -28,16 +27,15 @@ def draft_spec(
     notes, image = Notes(build, environment, folder), build.image
     notes.values |= start_values(platform=image.platform, user=image.user, workdir=image.workdir)
     notes.values["python"] = environment.python
-    installs = Installs(notes)
     carry_settings(notes)
-    carry_steps(notes, installs)
-    carry_copies(notes, installs)
+    carry_steps(notes)
+    carry_copies(notes)
     _note_base(notes)
     doubts = []
     for index, framework in enumerate(environment.frameworks.values()):
         if step := framework.maybe_replaced_by:
             doubts.append(f"the framework: {step.what} (line {step.line}) may replace {framework.title}")
-        if framework.line in installs.project_lines and framework.requested_by_file:
+        if framework.line in notes.project_lines and framework.requested_by_file:
             continue  # The project's own files choose the framework.
         if index == 0:
             notes.values |= {"framework": _requirement(notes, framework), "cuda": _chosen_cuda(framework)}

@@ -1,4 +1,7 @@
-"""Collects the values of a drafted spec, and the parts of the Dockerfile that the spec leaves out."""
+"""Collects the values of a drafted spec, and the parts of the Dockerfile that the spec leaves out.
+
+To "carry" something is to write it into the spec. What no key can hold is listed with `Notes.leave_out`.
+"""
 
 import os
 from pathlib import Path
@@ -6,7 +9,7 @@ from typing import Any
 
 from envspec.subjects.dockerfile.expansion import known
 from envspec.subjects.dockerfile.stages import PredictedBuild
-from envspec.subjects.dockerfile.state import PredictedEnvironment
+from envspec.subjects.dockerfile.state import Clone, PredictedEnvironment, PredictedImage
 
 
 class Notes:
@@ -20,6 +23,22 @@ class Notes:
         self.left_out: set[tuple[int, str]] = set()
         self.files_read: set[Path] = set()  # The spec's keys read these, so they need no `copy`.
         self.prefixes = [*self.image.environments, *filter(None, [self.image.conda_root])]
+        self.installed_clones: list[Clone] = []
+        self.project_folder = ""  # in the image
+        self.project_lines: set[int] = set()
+        self.conda_file_lines: set[int] = set()  # those whose environment file is the project
+        self.lines_with_files: set[int] = set()  # those whose files the spec refers to
+        self.carried_names: set[str] = set()  # of packages that an address or a folder stands for
+        self.conda_specs: dict[str, str] = {}
+        self.explained: set[tuple[int, str]] = set()  # each line, and a source that needs no further note
+
+    def takes_from(self, stage: PredictedImage) -> bool:
+        """Whether the image has Python packages that this other stage installed or built."""
+        packages = self.environment.packages
+        lines = {package.line for package in packages.values()}
+        lines |= {step.line for step in self.environment.unseen_steps}
+        has_saved_wheels = any(wheel.name in packages for wheel in stage.saved_wheels)
+        return has_saved_wheels or any(call.line in lines for step in stage.steps for call in step.calls)
 
     def add(self, key: str, item: str, line: int) -> None:
         """Append an item to the spec's list `key`, unless it is there, and remember its Dockerfile line."""

@@ -8,7 +8,6 @@ from contextlib import suppress
 from envspec.core.variables import SUPPLIED_BY_A_GENERATED_IMAGE, is_listed
 from envspec.spec.schema import EXTENDED_PATHS
 from envspec.subjects.dockerfile.context import path_below
-from envspec.subjects.dockerfile.draft.installs import Installs
 from envspec.subjects.dockerfile.draft.notes import Notes
 from envspec.subjects.dockerfile.expansion import UNKNOWN, expand, known
 from envspec.subjects.dockerfile.state import BuildStep, Copied
@@ -143,7 +142,7 @@ def _carry_health_check(notes: Notes, step: BuildStep) -> None:
         )
 
 
-def carry_copies(notes: Notes, installs: Installs) -> None:
+def carry_copies(notes: Notes) -> None:
     """Carry each COPY and ADD from the build context. List heredocs and COPY --from as left out."""
     for step in notes.image.steps:
         instruction = step.instruction
@@ -151,20 +150,20 @@ def carry_copies(notes: Notes, installs: Installs) -> None:
             notes.leave_out(instruction.line, f"the file that {instruction.keyword} writes from a heredoc")
         for copied in step.copies:
             if instruction.flag("from"):
-                _note_copy_from_stage(notes, installs, step, copied)
+                _note_copy_from_stage(notes, step, copied)
             else:
                 _carry_copy(notes, step, copied)
 
 
-def _note_copy_from_stage(notes: Notes, installs: Installs, step: BuildStep, copied: Copied) -> None:
+def _note_copy_from_stage(notes: Notes, step: BuildStep, copied: Copied) -> None:
     """List a COPY --from as left out, unless it copies an installer or packages that the spec installs."""
     source = posixpath.normpath(f"/{copied.source.lstrip('/')}").removesuffix("/*")
     holds_packages = False
-    for stage in filter(installs.takes_from, step.sources):
+    for stage in filter(notes.takes_from, step.sources):
         prefixes = [
             prefix for prefix in [*stage.environments, stage.conda_root] if prefix and prefix != "/usr"
         ]
-        holds_packages = bool(_PYTHON_FOLDER.fullmatch(source)) or source == installs.project_folder
+        holds_packages = bool(_PYTHON_FOLDER.fullmatch(source)) or source == notes.project_folder
         holds_packages |= any(path_below(source, prefix) is not None for prefix in prefixes)
     if not holds_packages and not _INSTALLER.search(source):
         notes.leave_out(step.instruction.line, f"COPY --from of {source}")

@@ -1,7 +1,4 @@
-"""Fills a drafted spec's `run` with the commands of RUN steps that no other key of the spec covers.
-
-To "carry" something is to write it into the spec. What no key can hold is listed with `Notes.leave_out`.
-"""
+"""Fills a drafted spec's `run` with the commands of RUN steps that no other key of the spec covers."""
 
 import posixpath
 import re
@@ -12,8 +9,9 @@ from typing import NamedTuple
 from envspec.core.privacy import is_trivial
 from envspec.knowledge.programs import parse_arguments, programs_with, script_is
 from envspec.subjects.dockerfile.context import path_below
-from envspec.subjects.dockerfile.draft.installs import Clone, Installs
+from envspec.subjects.dockerfile.draft.installs import carry_install
 from envspec.subjects.dockerfile.draft.notes import Notes
+from envspec.subjects.dockerfile.draft.packages import carry_packages
 from envspec.subjects.dockerfile.script import OTHER_LANGUAGE
 from envspec.subjects.dockerfile.shell import SimpleCommand, parse_script
 from envspec.subjects.dockerfile.state import BuildStep, Call, PredictedImage
@@ -44,20 +42,20 @@ class _Remainder(NamedTuple):
     others: list[tuple[int, Call]]  # each with the index of its part
 
 
-def carry_steps(notes: Notes, installs: Installs) -> None:
+def carry_steps(notes: Notes) -> None:
     """Carry the RUN steps: first all install commands, and then the other commands into `run`.
 
     A generated image runs `run` after its installs, and a spec has no stages. So a command that comes before
     an install in its step, or that is in another stage, is listed as left out.
     """
-    steps = list(_run_steps(notes.image, installs, seen=set()))
-    remainders = [_carry_installs(installs, step) for step in steps]
+    steps = list(_run_steps(notes.image, notes, seen=set()))
+    remainders = [_carry_installs(notes, step) for step in steps]
     accounted = {call.line for step in steps for call in step.calls if _sets_up_python(call)}
     for step, (parts, last_install, others) in zip(steps, remainders, strict=True):
         kept: dict[int, list[Call]] = {}
         for index, call in others:
             is_followed_shell = index <= last_install and call.program in programs_with("shell")
-            if is_followed_shell or _made_installed_clone(installs, call):
+            if is_followed_shell or _made_installed_clone(notes, call):
                 continue
             if step not in notes.image.steps:
                 notes.leave_out(
@@ -68,18 +66,17 @@ def carry_steps(notes: Notes, installs: Installs) -> None:
             else:
                 kept.setdefault(index, []).append(call)
         calls = [call for each in kept.values() for call in each]
-        if calls and _carry_step(notes, installs, step, _text_of(parts, set(kept)), calls):
+        if calls and _carry_step(notes, step, _text_of(parts, set(kept)), calls):
             accounted |= {call.line for call in calls}
-    installs.finish(accounted)
+    carry_packages(notes, accounted)
 
 
-def _carry_installs(installs: Installs, step: BuildStep) -> _Remainder:
+def _carry_installs(notes: Notes, step: BuildStep) -> _Remainder:
     """Carry the step's install commands, and return the other commands that the spec may still need."""
     parts, last_install, others = _split(step), -1, []
     for index, part in enumerate(parts):
         for call in part.calls:
-            _follow_clone(installs, call)
-            if installs.carry(step, call):
+            if carry_install(notes, step, call):
                 if {"install", "sync", "create", "develop", "add"} & set(call.args):
                     last_install = index
             elif not _is_unneeded(call, part):
@@ -87,14 +84,14 @@ def _carry_installs(installs: Installs, step: BuildStep) -> _Remainder:
     return _Remainder(parts, last_install, others)
 
 
-def _run_steps(stage: PredictedImage, installs: Installs, seen: set[int]) -> Iterator[BuildStep]:
+def _run_steps(stage: PredictedImage, notes: Notes, seen: set[int]) -> Iterator[BuildStep]:
     """Each RUN step of the stage in order, including those of other stages that it takes packages from."""
     for step in stage.steps:
         if step.instruction.line in seen:
             continue
         seen.add(step.instruction.line)
-        for source in filter(installs.takes_from, step.sources):
-            yield from _run_steps(source, installs, seen)
+        for source in filter(notes.takes_from, step.sources):
+            yield from _run_steps(source, notes, seen)
         if step.instruction.keyword == "RUN":
             yield step
 
@@ -169,32 +166,12 @@ def _is_unneeded(call: Call, part: _Part) -> bool:
     return not part.writes_file and (is_query or call.program in programs_with("leaves-nothing"))
 
 
-def _follow_clone(installs: Installs, call: Call) -> None:
-    """Record the URL and folder of a `git clone`, or the revision that a later `git checkout` picks."""
-    if call.program != "git":
-        return
-    arguments = parse_arguments(call.args, "git")
-    folder = call.path(arguments.last("-C", default="."))
-    match arguments.operands:
-        case ["clone", address, *name] if address.startswith(("http://", "https://")):
-            target = name[0] if name else posixpath.basename(address.rstrip("/")).removesuffix(".git")
-            revision = f"@{arguments.last('--branch')}" if arguments.has("--branch") else ""
-            installs.clones.append(Clone(call, call.path(target), f"git+{address}{revision}"))
-        case ["checkout" | "reset" | "switch", revision]:
-            for index, clone in enumerate(installs.clones):
-                if clone.folder == folder:
-                    address = re.sub(r"(//[^/]+/[^@]*)@.*", r"\1", clone.address)  # without its revision
-                    installs.clones[index] = clone._replace(
-                        address=f"{address}@{revision.removeprefix('tags/')}"
-                    )
-
-
-def _made_installed_clone(installs: Installs, call: Call) -> bool:
+def _made_installed_clone(notes: Notes, call: Call) -> bool:
     """Whether this git command made or changed a checkout that the spec installs by its URL."""
     if call.program != "git" or not {"clone", "checkout", "reset", "switch", "submodule"} & set(call.args):
         return False
     folder = call.path(parse_arguments(call.args, "git").last("-C", default="."))
-    return any(call == clone.call or folder == clone.folder for clone in installs.installed_clones)
+    return any(call == clone.call or folder == clone.folder for clone in notes.installed_clones)
 
 
 def _title(call: Call) -> str:
@@ -205,7 +182,7 @@ def _title(call: Call) -> str:
     return f"`{call.program}`"
 
 
-def _carry_step(notes: Notes, installs: Installs, step: BuildStep, text: str, calls: Sequence[Call]) -> bool:
+def _carry_step(notes: Notes, step: BuildStep, text: str, calls: Sequence[Call]) -> bool:
     """Add a step's shell text to `run`, or list it as left out with the reason. Returns whether it is added.
 
     The text gets the variables, working folder and shell that it had in the Dockerfile, where it needs them.
@@ -215,7 +192,7 @@ def _carry_step(notes: Notes, installs: Installs, step: BuildStep, text: str, ca
     used = dict.fromkeys(name for name in _VARIABLE.findall(text) if name in step.variables)
     lacking = [name for name in used if name not in notes.values.get("env", {}) and name != "PATH"]
     obstacle = _obstacle(notes, step, text, calls, lacking)
-    obstacle = obstacle or _file_obstacle(notes, installs, step, text, calls)
+    obstacle = obstacle or _file_obstacle(notes, step, text, calls)
     if obstacle:
         notes.leave_out(calls[0].line, f"{', '.join(dict.fromkeys(map(_title, calls)))}, {obstacle}")
         return False
@@ -263,9 +240,7 @@ def _obstacle(notes: Notes, step: BuildStep, text: str, calls: Sequence[Call], l
     return ""
 
 
-def _file_obstacle(
-    notes: Notes, installs: Installs, step: BuildStep, text: str, calls: Sequence[Call]
-) -> str:
+def _file_obstacle(notes: Notes, step: BuildStep, text: str, calls: Sequence[Call]) -> str:
     """Why the step would lack files that it needs if the spec's `run` had it. Empty if it would not.
 
     A generated image has no git checkouts and no files of other stages. It also runs `run` before its copies,
@@ -273,7 +248,7 @@ def _file_obstacle(
     """
     folders = [call.folder for call in calls if _depends_on_folder(call)]
     paths = [calls[0].path(word) for word in re.findall(r"[\w./+-]+", text)]
-    for clone in installs.installed_clones:
+    for clone in notes.installed_clones:
         if any(path_below(path, clone.folder) is not None for path in [*folders, *paths]):
             return f"in a step that uses the checkout in {clone.folder}"
     for earlier in notes.image.steps[: notes.image.steps.index(step)]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from envspec.core.versions import may_satisfy, numbers, satisfies
 from envspec.core.wording import LIBRARY_TITLES
+from envspec.knowledge.builds import outside_matrix
 from envspec.knowledge.cuda import library_releases
 from envspec.knowledge.nvidia import main_library
 from envspec.knowledge.rows import Build
@@ -18,10 +19,8 @@ def framework_package(framework: PredictedFramework, installed: InstalledSoftwar
     if framework.from_base_files:
         return framework.from_base_files
     variant = framework.variant or installed.image.non_cuda_variant
-    if variant == "cpu" or other_vendor(variant):
-        return _package_without_cuda(framework, variant)
-    if framework.build is None:
-        return _package_outside_matrix(framework)
+    if framework.build is None or variant == "cpu" or other_vendor(variant):
+        return outside_matrix(framework.name, framework.version, variant, framework.cpu_reason)
     libraries = {
         key: _LoadedLibrary(key, framework, framework.build, installed).release() for key in LIBRARY_TITLES
     }
@@ -29,28 +28,6 @@ def framework_package(framework: PredictedFramework, installed: InstalledSoftwar
     # The matrix lists the Pythons that have a wheel, which says nothing about conda's or a base's build.
     pythons = package.pythons if framework.installer == "pip" else ()
     return replace(package, version=framework.version, pythons=pythons)
-
-
-def _package_without_cuda(framework: PredictedFramework, variant: str | None) -> GpuPackage:
-    """A build for the CPU or for another vendor's GPUs, in which all of NVIDIA's libraries are absent."""
-    absent: Fact[str] = Fact(absent=True, source=framework.cpu_reason or f"the {variant} build")
-    return GpuPackage(
-        name=framework.name,
-        version=framework.version,
-        variant=variant,
-        built_cuda=absent,
-        libraries=dict.fromkeys(LIBRARY_TITLES, absent),
-        architectures=Fact(absent=True),
-    )
-
-
-def _package_outside_matrix(framework: PredictedFramework) -> GpuPackage:
-    """A build that the matrix lacks. Its CUDA is known only if its variant has a minor, as cu124 does."""
-    has_cuda_minor = len(numbers(framework.cuda or "")) > 1
-    cuda = Fact(framework.cuda if has_cuda_minor else None)
-    return GpuPackage(
-        framework.name, framework.version, framework.variant, built_cuda=cuda, libraries={"cuda": cuda}
-    )
 
 
 def wheel_name(key: str, build: Build) -> str:

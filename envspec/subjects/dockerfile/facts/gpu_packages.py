@@ -18,8 +18,6 @@ from envspec.subjects.dockerfile.state import (
     variant_cuda,
 )
 
-RUN_ON_THE_CPU = "the job runs it on the CPU"
-
 
 def packages_using_image_cuda(environment: PredictedEnvironment) -> Iterator[GpuPackage]:
     """Each framework or other package that brings no CUDA libraries, and so loads those of the image.
@@ -118,12 +116,12 @@ def release_doubt(package: PredictedPackage, releases: list[PackageRelease]) -> 
 def _identified_package(package: PredictedPackage, releases: list[PackageRelease]) -> GpuPackage:
     """Describe the package by the newest of `releases`, the entries of releases.csv that it may install.
 
-    Its CUDA carries a doubt if the job may not need CUDA, or if a rebuild may get another release.
+    Its CUDA carries a doubt if a rebuild may get another release.
     """
     newest = releases[0]
     describes_every_release = not newest.first
     pinned = "" if describes_every_release else exact_version(package.releases)
-    doubt = RUN_ON_THE_CPU if is_often_run_on_cpu(newest.package) else release_doubt(package, releases)
+    doubt = release_doubt(package, releases)
     gpu_package = newest.to_gpu_package(pinned)
     if gpu_package.version != newest.last:  # The row's GPU code was read from another release.
         gpu_package = replace(gpu_package, architectures=Fact())

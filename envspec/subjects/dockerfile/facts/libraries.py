@@ -9,7 +9,6 @@ from envspec.knowledge.nvidia import find_library_package, libraries_with
 from envspec.knowledge.packages import known_package
 from envspec.model import Fact, GpuPackage
 from envspec.subjects.dockerfile.facts.gpu_packages import (
-    RUN_ON_THE_CPU,
     is_often_run_on_cpu,
     packages_using_image_cuda,
 )
@@ -23,6 +22,7 @@ from envspec.subjects.dockerfile.state import (
 )
 from envspec.subjects.dockerfile.system import ProvidedLibrary, system_libraries
 
+RUN_ON_THE_CPU = "the job runs it on the CPU"
 # A build that bundles its libraries has these as files, and the other maths libraries linked in.
 _BUNDLED = ("cudart", "cublas", "nvrtc")
 _EXTRAS_WITH_TOOLKIT = {"ctk", "cuda"}
@@ -76,11 +76,11 @@ class InstalledSoftware:
 
     def library_doubt(self, package: str) -> str | None:
         """Why a package may work although its libraries look wrong, worded to follow "unless", or None."""
-        if is_often_run_on_cpu(package):
-            return RUN_ON_THE_CPU
         if doubt := doubt_from_steps([*self.image.unseen_steps, *self.environment.unseen_steps]):
             return doubt
-        return None if self.image.system_fully_known else "the base holds another copy as well"
+        if not self.image.system_fully_known:
+            return "the base holds another copy as well"
+        return RUN_ON_THE_CPU if is_often_run_on_cpu(package) else None
 
 
 def doubt_from_steps(steps: list[Step]) -> str | None:

@@ -83,7 +83,7 @@ def with_loaded_libraries(package: GpuPackage, installed: InstalledSoftware) -> 
     """Return a package such as CuPy with `libraries` set to the image's CUDA and cuDNN that it loads."""
     if installed.image.base_is_unknown:
         return package
-    doubt = installed.library_doubt(package.name) or package.built_cuda.origin.doubt
+    doubt = package.built_cuda.origin.doubt or installed.library_doubt(package.name)
     libraries = {}
     for key in package.accepts:  # "cuda", and then perhaps "cudnn"
         copy = installed.loaded_copy(package, key)
