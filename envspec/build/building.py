@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envspec.build.builders import Builder
-from envspec.build.context import BuildContext, write_context
+from envspec.build.context import BuildContext, context_digest, write_context
 from envspec.build.secrets import IndexAccess
 from envspec.core.errors import EnvspecError, Failed, Unavailable
 from envspec.core.findings import Finding
 from envspec.core.secrets import mask
 from envspec.knowledge.tables import read_table
+from envspec.oci.cache import Cache
 from envspec.oci.engine import proxy_variables
 from envspec.spec.lock import Lock
 
@@ -91,6 +92,39 @@ class BuildJob:
     progress: Callable[[str], None]
     has_healthcheck: bool = False
 
+    def build_or_reuse(self, tag: str) -> str:
+        """Build the image, unless the engine still has the one that the same inputs gave. Return its ID.
+
+        Only BuildKit's export needs this: its own cache does not cover the fixing of file times.
+        """
+        key = self._inputs_key() if self.builder.times == "export" else None
+        if key is None:
+            return self.build(tag)
+        earlier_id = (Cache().get(key) or b"").decode()
+        if earlier_id and self.builder.run("tag", earlier_id, tag) is not None:
+            self.progress("nothing has changed since the last build")
+            return earlier_id
+        self.progress("fixing file times compresses every layer again; --no-exact is faster")
+        image_id = self.build(tag)
+        if self._inputs_key() == key:  # A file may have been edited meanwhile.
+            Cache().put(key, image_id.encode())
+        return image_id
+
+    def _inputs_key(self) -> str | None:
+        """A cache key for all that decides the image. None if only the builder can tell what its base is."""
+        base = self.lock.base.digest
+        if base is None and not self.builder.must_load:
+            base = self._image_id(self.lock.base.image)
+        try:
+            context = context_digest(self.context)
+        except OSError:
+            return None  # The build will name the file.
+        settings = (self.builder, self.lock.platform, self.lock.epoch, self.access.arguments)
+        return f"image of {context} on {base} with {settings}" if base else None
+
+    def _image_id(self, name: str) -> str | None:
+        return (self.builder.run("image", "inspect", "--format={{.Id}}", name) or "").strip() or None
+
     def build(self, tag: str, *, cache: bool = True, log: BuildLog | None = None) -> str:
         """Build the image and return its ID, which is a digest that covers every layer."""
         if self.access.secrets and not self.builder.mounts_secrets:
@@ -111,10 +145,10 @@ class BuildJob:
             if self.builder.name != "docker":
                 return id_file.read_text().strip()
         # BuildKit reports the config's digest, but the containerd store knows an image by its manifest's.
-        image_id = self.builder.run("image", "inspect", "--format={{.Id}}", tag)
+        image_id = self._image_id(tag)
         if image_id is None:
             raise Unavailable("engine", f"the build ended, and the Docker engine does not have {tag}")
-        return image_id.strip()
+        return image_id
 
     def _access_options(self, folder: Path) -> list[str]:
         """The options by which the build reaches its indexes. Its secrets are written to `folder`."""

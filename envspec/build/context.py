@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -140,15 +141,25 @@ def stale_paths(context: BuildContext, folder: Path) -> list[str]:
     return [name for name in names if _comparable(expected.get(name)) != _comparable(written.get(name))]
 
 
+def context_digest(context: BuildContext) -> str:
+    """A hash of every name, mode and byte that the builder would be given."""
+    entries = [(name, _comparable(content)) for name, content in sorted(context.entries.items())]
+    return hashlib.sha256(ascii(entries).encode()).hexdigest()
+
+
 def _comparable(content: Content | None) -> tuple[int, bytes] | str | None:
-    """What is compared of an entry: a file's mode and bytes, or a link's target.
+    """What is compared of an entry: a file's mode and the hash of its bytes, or a link's target.
 
     A folder gives None, as a missing entry does, since Git keeps no empty folder.
     """
     if isinstance(content, bytes):
-        return 0o644, content
+        return 0o644, hashlib.sha256(content).digest()
     if content is None or is_folder(content):
         return None
     if content.is_symlink():
         return os.readlink(content)
-    return _file_mode(content), content.read_bytes()
+    digest = hashlib.sha256()
+    with content.open("rb") as stream:
+        while chunk := stream.read(1 << 20):
+            digest.update(chunk)
+    return _file_mode(content), digest.digest()

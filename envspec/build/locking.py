@@ -3,7 +3,7 @@
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +39,7 @@ from envspec.spec.wanted import exported_conda, spec_conda, spec_project, spec_r
 from envspec.subjects.pinned.reading import WheelReader
 
 _DAY = 86400
+_MOST_ADDED = 20  # wheels in the layer of additions
 
 
 class LockResult(NamedTuple):
@@ -143,6 +144,7 @@ def _assemble_lock(spec_file: SpecFile, attempt: Attempt, image: ResolvedImage, 
     """
     job, stack = attempt.job, attempt.solution.stack
     apt, compiler_apt = _pin_apt(job, image)
+    gpu_names = {package.name for package in stack.other_gpu_packages}
     fields = {
         "inputs": inputs_hash(spec_file, builds_sources=bool(image.sources)),
         "epoch": _epoch(attempt, image),
@@ -158,7 +160,7 @@ def _assemble_lock(spec_file: SpecFile, attempt: Attempt, image: ResolvedImage, 
         "compiler_apt": compiler_apt.packages,
         "conda_wanted": spec_conda(spec_file),
         "conda": attempt.conda,
-        "wheels": tuple(_locked_wheels(job, image, supplied)),
+        "wheels": _with_additions_apart(list(_locked_wheels(job, image, supplied)), job.previous, gpu_names),
         "sources": [_locked_source(job, image, source) for source in image.sources],
         "nvcc": shorten(image.nvcc, 2) or None,
         "gpu_packages": [_locked_gpu_package(package, stack) for package in stack.other_gpu_packages],
@@ -309,6 +311,24 @@ def _layer_of(package: ResolvedPackage, image: ResolvedImage, framework: str) ->
     if package.name == framework:
         return "framework"
     return layer or "user"
+
+
+def _with_additions_apart(
+    wheels: list[LockedWheel], previous: Lock | None, gpu_names: Collection[str]
+) -> list[LockedWheel]:
+    """Give a few new packages a layer of their own, if that leaves the user's layer as it was built before.
+
+    Many packages, or a GPU package, join the user's layer, or each later addition would install them again.
+    """
+    if previous is None:
+        return wheels
+    before = {wheel for wheel in previous.wheels if wheel.layer == "user" and not wheel.sdist}
+    now = {wheel for wheel in wheels if wheel.layer == "user" and not wheel.sdist}
+    added = now - before
+    is_small = len(added) <= _MOST_ADDED and not any(wheel.name in gpu_names for wheel in added)
+    if not before or not before <= now or not is_small:
+        return wheels
+    return [wheel.model_copy(update={"layer": "added"}) if wheel in added else wheel for wheel in wheels]
 
 
 def _allowed_hashes(package: ResolvedPackage, lines: list[PipRequirement]) -> tuple[str, ...]:

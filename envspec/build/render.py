@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
+from jinja2.bccache import Bucket
 
+from envspec import __version__
 from envspec.build import variables
 from envspec.build.copying import FOLDER
 from envspec.build.sources import (
@@ -24,6 +26,7 @@ from envspec.core.findings import Evidence
 from envspec.core.versions import numbers
 from envspec.core.wording import join_present
 from envspec.knowledge.hosts import MAKERS_HOSTS, conda_forge_url
+from envspec.oci.cache import Cache
 from envspec.spec.load import SpecFile
 from envspec.spec.lock import APART_FOLDER, Lock, LockedWheel, site_folder
 from envspec.spec.requirements import Requirements
@@ -176,6 +179,19 @@ def _shell_step(step: str) -> str:
     return step if is_plain else json.dumps(["/bin/sh", "-c", step])
 
 
+class _CompiledTemplates(jinja2.BytecodeCache):
+    """Compiling the templates would be a seventh of `generate`. Jinja ignores the code of a changed one."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(Cache().get(self._key(bucket)) or b"")
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        Cache().put(self._key(bucket), bucket.bytecode_to_string())
+
+    def _key(self, bucket: Bucket) -> str:
+        return f"template {bucket.key} of envspec {__version__} by jinja {jinja2.__version__}"
+
+
 @cache
 def _templates() -> jinja2.Environment:
     package = Path(__file__).parent.parent
@@ -184,7 +200,7 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.FileSystemLoader([package / "templates", package.parent / "templates"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        optimized=False,  # Each template is rendered once, so optimising it costs more than it saves.
+        bytecode_cache=_CompiledTemplates(),
         keep_trailing_newline=True,
     )
     environment.filters |= {"assignments": _assignments, "json": json.dumps, "shell_step": _shell_step}

@@ -149,9 +149,12 @@ def generate_command(spec: Path, output: Path, check: bool, secrets: tuple[str, 
 @options.spec
 @options.single("-t", "--tag", required=True, metavar="TAG", help="The image's name.")
 @click.option("--no-audit", is_flag=True, help="Do not audit the image after building it.")
+@click.option(
+    "--no-exact", is_flag=True, help="Do not fix file times, which is slow on the containerd store."
+)
 @options.build_flags
 @options.output_format
-def build_command(spec: Path, tag: str, no_audit: bool, **flags: Any) -> int:
+def build_command(spec: Path, tag: str, no_audit: bool, no_exact: bool, **flags: Any) -> int:
     """Generate and build the image, and audit it.
 
     It locks the spec first if there is no lock.
@@ -159,7 +162,8 @@ def build_command(spec: Path, tag: str, no_audit: bool, **flags: Any) -> int:
     from envspec.commands.build import BuildOptions, build
 
     build_options = BuildOptions(**flags, progress=progress)
-    return emit(build(spec, tag, build_options, audit=not no_audit, reading=ReadingProgress()))
+    reading = ReadingProgress()
+    return emit(build(spec, tag, build_options, audit=not no_audit, exact=not no_exact, reading=reading))
 
 
 @envspec.command("reproduce")

@@ -10,7 +10,6 @@ from envspec.build.builders import find_builder
 from envspec.build.building import BuildJob, BuiltImage
 from envspec.build.context import make_context
 from envspec.build.secrets import build_access, read_secrets
-from envspec.commands.audit import audit as audit_subjects
 from envspec.commands.lock import LockOptions, current_lock
 from envspec.core.errors import InvalidInput, Unavailable
 from envspec.core.findings import Evidence, Finding, NotChecked
@@ -31,13 +30,18 @@ class BuildOptions(LockOptions):
     secrets: Sequence[str] = ()
 
 
-def build(spec: Path, tag: str, options: BuildOptions, *, audit: bool, reading: Progress) -> Report:
+def build(
+    spec: Path, tag: str, options: BuildOptions, *, audit: bool, reading: Progress, exact: bool = True
+) -> Report:
+    """Without `exact`, files keep the times at which they were written, so the digest does not repeat."""
     if not re.fullmatch(IMAGE_NAME, tag, re.ASCII) or "@" in tag:
         raise InvalidInput(f"{tag!r} is not an image name", fix="use lower case, as in team/train:1.0")
     job, report = prepare_job("build", spec, options)
     if job is None:
         return report
-    digest = job.build(tag)
+    if not exact:
+        job = replace(job, builder=replace(job.builder, times=None))
+    digest = job.build_or_reuse(tag)
     report = replace(report, digest=digest, summary=f"built {tag}")
     if audit:
         options.progress(f"auditing {tag}")
@@ -54,6 +58,8 @@ def build(spec: Path, tag: str, options: BuildOptions, *, audit: bool, reading: 
 def _audit(
     job: BuildJob, tag: str, digest: str, spec: Path, options: BuildOptions, reading: Progress
 ) -> Report:
+    from envspec.commands.audit import audit as audit_subjects  # Late, since --no-audit starts sooner.
+
     try:
         with tempfile.TemporaryDirectory(prefix="envspec-") as folder:
             name = BuiltImage(job.builder, tag, digest, Path(folder)).export()

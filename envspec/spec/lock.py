@@ -61,8 +61,8 @@ class LockedWheel(_Record):
     name: Word
     version: Word
     # "libraries" are NVIDIA's wheels that were supplied, and "apart" those of them outside site-packages.
-    # A "tool" is only in the stage that builds a source.
-    layer: Literal["installer", "cuda", "framework", "libraries", "apart", "user", "project", "tool"]
+    # "added" are the user's latest additions. A "tool" is only in the stage that builds a source.
+    layer: Literal["installer", "cuda", "framework", "libraries", "apart", "user", "added", "project", "tool"]
     hashes: tuple[Digest, ...] = ()  # of every file that serves the platform; none for a git commit
     sdist: bool = False  # no wheel serves the platform, so pip builds one
     link: Digest | None = None  # of the address that the spec gives for it

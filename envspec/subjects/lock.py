@@ -49,7 +49,9 @@ class LockSubject(Subject):
                 draft.left_out.append(
                     f"{wheel.name}, which is from no index: give its source under `packages`"
                 )
-            elif wheel.layer in ("framework", "user") and not known_package(wheel.name).has("implied"):
+            elif wheel.layer in ("framework", "user", "added") and not known_package(wheel.name).has(
+                "implied"
+            ):
                 draft.values["packages"].append(f"{wheel.name}=={wheel.version.partition('+')[0]}")
         draft.left_out.append("the base, variables, files and commands, which are in the lock's own spec")
         return draft

@@ -10,6 +10,7 @@ from envspec.core.errors import InvalidInput
 from envspec.core.findings import Finding
 from envspec.spec.load import load_spec
 from envspec.spec.lock import read_lock
+from tests.support.package_index import wheel
 
 LOGS = {
     "buildkit": "#6 [2/9] COPY a b\n#7 [3/9] RUN make\n#7 0.4 boom\n#7 ERROR: exit code: 1\n"
@@ -82,6 +83,21 @@ def test_a_search_path_with_empty_elements_has_no_drift_from_its_own_dockerfile(
     assert not re.search(r"""PATH="?:|::|:["\s]""", project.dockerfile)
     audit = ["audit", project.output / "Dockerfile", "--spec", project.spec, "--offline", "--format", "json"]
     assert "spec-drift" not in project.envspec(*audit).rules()
+
+
+def test_added_packages_leave_the_users_layer_as_it_was_until_that_must_change(project):
+    def layers_after(packages, *flags):
+        assert project.write(f"packages: [{packages}]\n").lock(*flags).code == 0
+        return {name: each["layer"] for name, each in project.wheels.items() if name in ("a", "b", "c")}
+
+    project.index.add(wheel("a", "1.0"), wheel("a", "2.0"), wheel("b", "1.0"), wheel("c", "1.0"))
+    assert layers_after("a==1.0") == {"a": "user"}
+    assert layers_after("a==1.0, b") == {"a": "user", "b": "added"}
+    assert layers_after("a==1.0, b, c") == {"a": "user", "b": "added", "c": "added"}
+    project.generate()
+    assert re.findall(r"-r \S+/(\w+)\.txt", project.dockerfile)[-2:] == ["user", "added"]
+    assert layers_after("a==2.0, b") == {"a": "user", "b": "user"}
+    assert layers_after("a==2.0, b, c", "--upgrade") == {"a": "user", "b": "user", "c": "user"}
 
 
 def test_without_an_engine_there_is_one_clear_message(project):

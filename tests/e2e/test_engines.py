@@ -79,6 +79,26 @@ def test_every_command_names_the_image_as_the_engine_does(small, engine, envspec
     assert (again.code, again.report["level"], again.report["digests"][1]) == (0, level, built), again.out
 
 
+@only_on("containerd")
+def test_an_image_is_exported_again_only_when_an_input_has_changed(small, engine):
+    def build(*flags):
+        outcome = small.build(*flags)
+        assert engine.images.get(TAG).id == outcome.report["digest"]
+        return outcome.report["digest"], "rewriting layers" in outcome.err
+
+    code = small.folder / "a.py"
+    code.write_text("1")
+    small.write("copy: {from: a.py, to: /app/}\n")
+    first, was_rewritten = build()
+    engine.images.get(TAG).tag(REPOSITORY, "first")
+    assert was_rewritten and build() == (first, False)
+    code.write_text("2")
+    assert build("--no-exact")[1] is False and inside(engine, "cat", "/app/a.py") == "2"
+    assert build()[1] is True and inside(engine, "cat", "/app/a.py") == "2"
+    code.write_text("1")
+    assert build() == (first, False)
+
+
 @pytest.mark.long
 @only_on("containerd")
 def test_two_builds_have_one_digest(small):

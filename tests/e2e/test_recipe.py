@@ -52,8 +52,7 @@ def test_the_large_layers_survive_a_change_to_packages_and_code(small, engine):
     with_code(small, "packages: tqdm\n").lock()
     small.build()
     after = engine.images.get(TAG).attrs["RootFS"]["Layers"]
-    # All but the user's list, the user's packages and the probe.
-    assert after[: len(before) - 3] == before[:-3]
+    assert after[: len(before) - 1] == before[:-1]  # All but the probe.
     script = "import getpass, os, tqdm; print(getpass.getuser(), os.getgid(), os.access('/app', os.W_OK))"
     assert inside(engine, "python", "-c", script) == "user1234 99 True\n"
 
