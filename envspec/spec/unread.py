@@ -33,4 +33,4 @@ def advise_on_unread(path: str) -> str:
 
 
 def refuse_unread(path: str) -> InvalidInput:
-    return InvalidInput(f"{os.path.basename(path)} is not read", advise_on_unread(path), path)
+    return InvalidInput("this file is not read", advise_on_unread(path), path)

@@ -237,7 +237,7 @@ def test_a_lock_that_is_not_read_is_named(audit, envspec, name):
     Path(name).write_text("{}")
     for command in (("audit", ".", "--offline"), ("init", *H100)):
         outcome = envspec(*command)
-        assert (outcome.code, f"{name} is not read" in outcome.err) == (2, True)
+        assert (outcome.code, f"{name}: this file is not read" in outcome.err) == (2, True)
     if not name.startswith("pylock"):
         assert "export it as pylock.toml" in envspec("audit", name, "--offline").err
 
@@ -245,6 +245,7 @@ def test_a_lock_that_is_not_read_is_named(audit, envspec, name):
     for subject in (".", "pyproject.toml"):
         outcome = audit(subject, None, "--offline", *H100)
         assert outcome.code == 3 and name in gaps(outcome, required=True)
+    assert f"{name}, which is not read" in envspec("diff", ".", "pyproject.toml", "--offline").out
     Path("uv.lock").write_text(uv_lock("torch==2.5.1", CUDNN))
     assert audit(".", None, "--offline", *H100).code == 0
 

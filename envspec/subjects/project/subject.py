@@ -87,9 +87,7 @@ class ProjectSubject(Subject):
         ]:
             why = f"{', '.join(unlocked)}, which {project.manifest} asks for and {project.file} does not give"
             yield NotChecked("lock", f"{why} (lock it again)", required=True)
-        if unread := self._files.unread:
-            why = f"the versions in {unread}, which is not read ({advise_on_unread(unread)})"
-            yield NotChecked("lock", why, required=True)
+        yield from self._unread_lock()
         if self._is_offline and (unknown := unknown_packages(self._files, self._pins)):
             why = f"any GPU code in or behind {name_some(unknown)}, which no table knows (audit it online)"
             declares_hardware = any(target.gpu or target.driver for target in targets)
@@ -100,6 +98,11 @@ class ProjectSubject(Subject):
             )
         if project.conda:
             yield NotChecked("conda", "conda's other packages, and what they bring (audit the environment)")
+
+    def _unread_lock(self) -> Iterator[NotChecked]:
+        if unread := self._files.unread:
+            why = f"the versions in {unread}, which is not read ({advise_on_unread(unread)})"
+            yield NotChecked("lock", why, required=True)
 
     def advise_build(self, build: Build) -> str:
         pin = self._pins.get(build.framework)
@@ -171,7 +174,7 @@ class ProjectSubject(Subject):
             pin.index_url == CONDA for pin in self._pins.values()
         )
         pip = Listing(items, complete=is_complete, scope="project")
-        return Listings(pip=pip, not_checked=prediction.not_checked)
+        return Listings(pip=pip, not_checked=(*prediction.not_checked, *self._unread_lock()))
 
     def spec_facts(self) -> SpecFacts:
         """The facts to hold against a spec, with the Python and every unlisted package unknown.
