@@ -26,6 +26,7 @@ COMMANDS = {
     "audit": "audit.md",
     "verify": "verify.md",
     "diff": "diff.md",
+    "bisect": "bisect.md",
     "explain": "explain.md",
     "watch": "watch.md",
     "rules": "rules.md",

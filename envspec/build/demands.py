@@ -28,8 +28,26 @@ class Query(NamedTuple):
     constraints: Sequence[str]
     preferred: Sequence[str] = ()  # the pins of the previous lock
     named_by_user: Sequence[str] = ()  # packages that are never moved back to find a wheel
+    upgraded: Sequence[str] = ()  # packages to move to their newest release
 
     def resolve(self, resolver: Resolver) -> Resolution:
+        """Resolve the query, and then move the upgraded packages, with those that they force."""
+        packages = self._resolve_with_wheels(resolver)
+        upgraded = [name for name in self.upgraded if name in packages and not packages[name].direct]
+        if not upgraded:
+            return packages
+        # uv serves the earlier requirements first. The floors keep it from making room by a downgrade.
+        pins = {name: each.version for name, each in packages.items() if not each.direct}
+        return self._replace(
+            requirements=[*upgraded, *self.requirements],
+            constraints=[
+                *self.constraints,
+                *(f"{name}>={pin.partition('+')[0]}" for name, pin in pins.items()),
+            ],
+            preferred=[f"{name}=={pin}" for name, pin in pins.items() if name not in upgraded],
+        )._resolve_with_wheels(resolver)
+
+    def _resolve_with_wheels(self, resolver: Resolver) -> Resolution:
         """Resolve the query, and replace each dependency's source by an older wheel where one fits.
 
         A wheel is preferred since a slim image cannot compile. Packages that the user chose are not moved.

@@ -115,7 +115,7 @@ def _prepare(job: LockJob, line: PipRequirement, folder: Path) -> LocalPackage:
         # All that a locked package depends on is among the lines already.
         _write_manifest(package, LooseData() if line.is_locked else manifest["project"])
         return package
-    _copy(source, folder, job.spec_file.folder)
+    copy_source(source, folder, job.spec_file.folder)
     name, _ = _ask_resolver(job, line, folder)
     return LocalPackage(name, stated or _built_version(folder) or _tagged_version(source), folder)
 
@@ -147,7 +147,7 @@ def _write_manifest(package: LocalPackage, project: LooseData) -> None:
     (package.path / FILE).write_text("\n".join(lines))
 
 
-def _copy(source: Path, folder: Path, spec_folder: Path) -> None:
+def copy_source(source: Path, folder: Path, spec_folder: Path) -> None:
     """Copy a source into `folder` without its ignored files, with a link to its git repository."""
     for path in files_to_build(source, spec_folder):
         target = folder / path.relative_to(source)

@@ -3,7 +3,7 @@
 import re
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from envspec.build.freshness import inputs_hash
 from envspec.build.local_sources import with_local_sources
 from envspec.build.repair import Repair
 from envspec.build.resolving import ResolvedImage
-from envspec.build.sources import line_with_address, link_id, refuse_what_no_build_can_fetch
+from envspec.build.sources import at_commit, line_with_address, link_id, refuse_what_no_build_can_fetch
 from envspec.build.supplying import Supplied, with_system_needs
 from envspec.build.variables import DEBIAN_TOOLKIT, wheel_folders
 from envspec.build.wheels import LockJob, Memory
@@ -34,7 +34,7 @@ from envspec.solve.supply import DEBIAN_NVCC, base_nvcc
 from envspec.solve.team import TeamRules
 from envspec.spec.load import SpecFile
 from envspec.spec.lock import Lock, LockedFramework, LockedGpuPackage, LockedSource, LockedWheel
-from envspec.spec.requirements import PipRequirement
+from envspec.spec.requirements import PipRequirement, Requirements
 from envspec.spec.wanted import exported_conda, spec_conda, spec_project, spec_requirements
 from envspec.subjects.pinned.reading import WheelReader
 
@@ -49,7 +49,11 @@ class LockResult(NamedTuple):
 
 
 def make_lock(
-    spec_file: SpecFile, team: TeamRules | None, previous: Lock | None, progress: Callable[[str], None]
+    spec_file: SpecFile,
+    team: TeamRules | None,
+    previous: Lock | None,
+    progress: Callable[[str], None],
+    upgraded: Sequence[str] = (),
 ) -> LockResult:
     """Find pins that pass for every target, and add what they need and do not declare."""
     requirements = spec_requirements(spec_file)
@@ -57,10 +61,33 @@ def make_lock(
     # A new environment may bring its own setuptools, so a constraint on that holds only if it is installed.
     limited = [line for line in requirements.constraints if known_package(line.name or "").has("in_new_venv")]
     requirements = replace(requirements, wanted=[*requirements.wanted, *limited])
+    if previous and upgraded:
+        requirements = _at_locked_commits(requirements, previous, upgraded)
     request = request_of(spec_file, team)
-    job = LockJob(spec_file, requirements, request, previous, progress, WheelReader(progress), Memory())
+    job = LockJob(
+        spec_file,
+        requirements,
+        request,
+        previous,
+        progress,
+        WheelReader(progress),
+        Memory(),
+        upgraded=upgraded,
+    )
     with tempfile.TemporaryDirectory(prefix="envspec-") as scratch:
         return _find_lock(spec_file, with_local_sources(job.with_requirements(requirements), Path(scratch)))
+
+
+def _at_locked_commits(requirements: Requirements, previous: Lock, upgraded: Sequence[str]) -> Requirements:
+    """Hold each repository at its locked commit, unless its package is upgraded. A branch would move on."""
+    held = {wheel.link: wheel for wheel in previous.wheels if wheel.commit and wheel.name not in upgraded}
+    wanted = []
+    for line in requirements.wanted:
+        if line.url and (wheel := held.get(link_id(line.url))):
+            # The line keeps its own `url`, by which the lock names it.
+            line = line.at_address(at_commit(line.url, wheel.commit))._replace(url=line.url)
+        wanted.append(line)
+    return replace(requirements, wanted=wanted)
 
 
 def _find_lock(spec_file: SpecFile, job: LockJob) -> LockResult:

@@ -16,6 +16,7 @@ from envspec import __version__
 from envspec.build import variables
 from envspec.build.copying import FOLDER
 from envspec.build.sources import (
+    at_commit,
     indexes_by_package,
     link_id,
     own_index,
@@ -266,19 +267,14 @@ def _requirements_by_layer(lock: Lock, requirements: Requirements) -> dict[str, 
     for layer, wheel in files:
         if wheel.link is None or wheel.link in urls:  # The others are local, and are copied.
             hashes = "".join(f" \\\n    --hash={digest}" for digest in wheel.hashes)
-            texts[layer] = texts.get(layer, "") + f"{_requirement_for(wheel, urls)}{hashes}\n"
+            texts[layer] = texts.get(layer, "") + f"{requirement_for(wheel, urls)}{hashes}\n"
     return texts
 
 
-def _requirement_for(wheel: LockedWheel, urls: Mapping[str, str]) -> str:
+def requirement_for(wheel: LockedWheel, urls: Mapping[str, str]) -> str:
     """A locked package as pip's requirement. `urls` has the spec's addresses, by the hash in `wheel.link`."""
     if wheel.prebuilt:
         return f"{wheel.name} @ {wheel.prebuilt}"
     if wheel.link is None:
         return f"{wheel.name}=={wheel.version}"
-    address, _, fragment = urls[wheel.link].partition("#")
-    if wheel.commit:  # It replaces the branch or tag.
-        address = f"{address.partition('@')[0]}@{wheel.commit}"
-    if subdirectory := re.search(r"subdirectory=[^&\s]+", fragment):
-        address += f"#{subdirectory[0]}"
-    return f"{wheel.name} @ {address}"
+    return f"{wheel.name} @ {at_commit(urls[wheel.link], wheel.commit)}"

@@ -1,7 +1,6 @@
 """Stepping a package that fails back to a release that passes, and checking the fix for a pin that fails."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby, islice
 
 from packaging.version import Version
@@ -13,7 +12,6 @@ from envspec.core.binaries import cuda_in_name
 from envspec.core.errors import Failed, Unavailable
 from envspec.core.findings import Evidence, Finding
 from envspec.core.versions import numbers
-from envspec.index.resolve import NoSolution
 from envspec.knowledge.frameworks import FRAMEWORKS
 from envspec.knowledge.packages import known_package
 from envspec.knowledge.releases import described_package
@@ -317,23 +315,13 @@ def _older_framework_series(attempt: Attempt) -> list[str]:
 
 
 def _releases_before(job: LockJob, name: str, version: str) -> Iterator[str]:
-    """Yield the package's releases older than `version` that have a wheel and are allowed, newest first.
-
-    The resolver is asked for one after another, so that it applies its own rules to the index.
-    """
-    resolver = job.resolver(job.python_to_try)
-    resolver = replace(resolver, options=(*resolver.options, "--no-deps"))
+    """Yield the package's releases older than `version` that have a wheel and are allowed, newest first."""
     requirements = job.on_python(job.python_to_try).requirements
     lines = (*requirements.wanted, *requirements.constraints)
     limits = [name + line.specifier for line in lines if line.name == name]
-    while True:
-        try:
-            found = resolver.resolve([f"{name}<{version.partition('+')[0]}"], limits, only_binary=[name])
-        except NoSolution:
-            return
-        version = found[name].version
-        if requirements.values("--pre") or not Version(version).is_prerelease:
-            yield version
+    for older in job.resolver(job.python_to_try).releases_before(name, version, limits):
+        if requirements.values("--pre") or not Version(older).is_prerelease:
+            yield older
 
 
 def _fails_by_table(job: LockJob, name: str, version: str) -> bool:

@@ -29,7 +29,7 @@ from envspec.knowledge.frameworks.base import InstallRequest
 from envspec.knowledge.hosts import MAKERS_HOSTS
 from envspec.knowledge.limits import caps_of
 from envspec.knowledge.nvidia import main_library
-from envspec.knowledge.packages import cpu_twins
+from envspec.knowledge.packages import cpu_twins, known_package
 from envspec.knowledge.rows import Build, PackageCap
 from envspec.model import other_vendor
 from envspec.rules import judge
@@ -83,7 +83,9 @@ def resolve_packages_first(job: LockJob) -> Resolution:
         lines = job.on_python(python).requirements.wanted
         limit = [framework.name + framework.versions] if framework.name else []
         names = [line.name for line in lines if line.name]
-        query = Query([line.text for line in lines], [*job.constraints, *limit], job.preferred, names)
+        query = Query(
+            [line.text for line in lines], [*job.constraints, *limit], job.preferred, names, job.upgraded
+        )
         with suppress(NoSolution):
             return query.resolve(job.resolver(python))
     return {}
@@ -98,7 +100,8 @@ def resolve_without_framework(job: LockJob) -> ResolvedImage:
         here = with_conda_environment(job, python, base).on_python(exact)
         lines = here.requirements.wanted
         wanted = [*(line.text for line in lines), *undeclared_needs(job.spec_file.spec)]
-        query = Query(wanted, here.constraints, here.preferred, [line.name for line in lines if line.name])
+        names = [line.name for line in lines if line.name]
+        query = Query(wanted, here.constraints, here.preferred, names, job.upgraded)
         resolver = here.resolver(exact, base.glibc)
         try:
             packages = query.resolve(resolver)
@@ -204,12 +207,23 @@ def _candidates_to_try(job: LockJob, choice: Candidate) -> Iterator[Candidate]:
 
     They come lazily, since asking which release the packages need takes a run of the resolver.
     """
-    if job.previous and (previous := _previous_build(job.previous, job.request)):
+    previous = _previous_build(job.previous, job.request) if job.previous else None
+    if previous and not _is_upgraded(previous.build, job):
         yield previous
     if job.requirements.wanted and (older := _older_release_for_packages(job, choice)):
         job.progress(f"the packages need {older.framework.title}")
         yield older
     yield choice
+
+
+def _is_upgraded(build: Build, job: LockJob) -> bool:
+    """Whether `--upgrade-package` names this build's framework, or a package that forces a newer release."""
+    if not job.upgraded:
+        return False
+    if any(known_package(name).framework == build.framework for name in job.upgraded):
+        return True
+    forced = resolve_packages_first(job).get(distribution_name(build))
+    return forced is not None and numbers(forced.version) > numbers(build.version)
 
 
 def _previous_build(lock: Lock, request: Request) -> Candidate | None:

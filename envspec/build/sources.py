@@ -52,6 +52,16 @@ def link_id(url: str) -> str:
     return f"sha256:{hashlib.sha256(url.encode()).hexdigest()}"
 
 
+def at_commit(url: str, commit: str | None) -> str:
+    """The address with this commit in place of its branch or tag, and no fragment but its subdirectory."""
+    address, _, fragment = url.partition("#")
+    if commit:
+        address = f"{address.partition('@')[0]}@{commit}"
+    if subdirectory := re.search(r"subdirectory=[^&\s]+", fragment):
+        address += f"#{subdirectory[0]}"
+    return address
+
+
 def line_with_address(package: ResolvedPackage, requirements: Requirements) -> PipRequirement:
     """The line that gives the address of a package that did not come from an index."""
     place = (_place_of(package.url)[0], package.subdirectory.strip("/"))

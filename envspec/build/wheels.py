@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -71,6 +71,7 @@ class LockJob(NamedTuple):
     local_versions: Mapping[str, str] = {}  # of the project and the local packages, which uv does not tell
     from_conda: tuple[LockedConda, ...] = ()  # the environment of the spec's `conda`, once Python is chosen
     holds: Mapping[str, str] = {}  # the releases that a repair has stepped packages back to
+    upgraded: Sequence[str] = ()  # packages to take at their newest release, whatever the previous lock has
     with_own_cuda: frozenset[str] = frozenset()  # packages that get a newer CUDA than the framework has
 
     @property
@@ -334,6 +335,7 @@ def resolve_together(
         ],
         preferred=job.preferred,
         named_by_user=[line.name for line in requirements.wanted if line.name],
+        upgraded=job.upgraded,
     )
     companions = demands.companion_constraints(build, has_local_version, requirements, job.holds)
     query, packages = pytorch.resolve_with_companions(query, companions, resolver)

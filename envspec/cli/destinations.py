@@ -26,8 +26,8 @@ _FORMATS_BY_ENDING = {
 # How a report in each format begins.
 _OPENINGS = (
     r'\{"schema": \d+, "envspec_version": [^,]+, "matrix_version": ',
-    r"(pass|fail|undecided|invalid) (audit|build|check|diff|explain|generate|init|lock|matrix|reproduce"
-    r"|verify|watch)\b",
+    r"(pass|fail|undecided|invalid) (audit|bisect|build|check|diff|explain|generate|init|lock|matrix"
+    r"|reproduce|verify|watch)\b",
     r'<\?xml [^>]*>\s*<testsuites name="envspec"',
     r'\{\s*"\$schema": [^\[]*\[\s*\{\s*"tool": \{\s*"driver": \{\s*"name": "envspec"',
     r'\{\s*"bomFormat": [^\[]*\[\s*\{\s*"type": "application",\s*"name": "envspec"',

@@ -112,15 +112,20 @@ def matrix_command(team_matrix: Path | None, offline: bool, **flags: Any) -> int
 @envspec.command("lock")
 @options.spec
 @click.option("--upgrade", is_flag=True, help="Resolve afresh, keeping nothing of the old lock.")
+@options.repeated(
+    "--upgrade-package", "upgraded", metavar="NAME", help="Move this package, and what it forces. Repeatable."
+)
 @options.common
-def lock_command(spec: Path, upgrade: bool, **flags: Any) -> int:
+def lock_command(spec: Path, upgrade: bool, upgraded: tuple[str, ...], **flags: Any) -> int:
     """Pin every package by hash, in NAME.lock beside NAME.yaml.
 
     A lock that still fits is left as it is. After a change to the spec, the pins that still fit are kept.
     """
     from envspec.commands.lock import LockOptions, lock
 
-    return emit(lock(spec, LockOptions(progress, **flags), upgrade=upgrade))
+    if upgrade and upgraded:
+        raise click.UsageError("--upgrade moves every package, so it cannot go with --upgrade-package")
+    return emit(lock(spec, LockOptions(progress, **flags), upgrade=upgrade, upgraded=upgraded))
 
 
 @envspec.command("generate")
@@ -296,6 +301,30 @@ def diff_command(before: str, after: str, **flags: Any) -> int:
 
     hardware = options.pop_hardware(flags)
     return emit(diff(before, after, hardware, ReadOptions(**flags, progress=ReadingProgress(), say=progress)))
+
+
+@envspec.command("bisect")
+@click.argument("good")
+@click.argument("bad")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@options.single("--spec", type=options.PATH, metavar="FILE", help="The spec whose `verify` is the test.")
+@options.repeated("--only", metavar="NAME", help="Run this test or workload. Repeatable.")
+@options.single(
+    "--device", type=click.Choice(["cuda", "cpu"]), default="cuda", show_default=True, help="Where to test."
+)
+@options.output_format
+def bisect_command(good: str, bad: str, **choices: Any) -> int:
+    """Name the change that slowed or broke the job.
+
+    GOOD and BAD are two locks or two images. It tries mixtures of the two. The test is the spec's `verify`,
+    in turns with GOOD, or else COMMAND's exit status: 0 is good, 125 skips, and any other is bad. It exits 0
+    with a culprit, and 3 with none. Run it again to resume.
+    """
+    from envspec.commands.bisect import BisectOptions, bisect
+    from envspec.subjects.subject import ReadOptions
+
+    reading = ReadOptions(progress=ReadingProgress(), say=progress)
+    return emit(bisect(good, bad, BisectOptions(**choices, reading=reading)))
 
 
 @envspec.command("explain")

@@ -3,12 +3,15 @@
 A stored lock is judged again each time, since the targets, the matrix, a team's rows or a waiver may change.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from envspec.build.freshness import fitting_lock
-from envspec.core.errors import InvalidInput, Unavailable
+from envspec.core.errors import InvalidInput, Unavailable, did_you_mean
 from envspec.core.findings import Evidence, Finding, evidence_of
 from envspec.core.wording import plural
 from envspec.files import write_atomically
@@ -22,7 +25,7 @@ from envspec.solve.team import TeamRules, load_team_matrix, with_matrix_status
 from envspec.spec.load import SpecFile, load_spec
 from envspec.spec.lock import Lock, is_foreign, lock_text, read_lock
 from envspec.spec.wanted import unread_lock_findings
-from envspec.subjects.lock import locked_stack, recorded_findings, unread_packages
+from envspec.subjects.lock import LockSubject, locked_stack, recorded_findings, unread_packages
 
 
 @dataclass(frozen=True)
@@ -32,22 +35,58 @@ class LockOptions:
     offline: bool = False
 
 
-def lock(spec: Path, options: LockOptions, *, upgrade: bool) -> Report:
-    """Write the lock, or only judge it if it still fits. Earlier pins are kept unless `upgrade` is set."""
+def lock(spec: Path, options: LockOptions, *, upgrade: bool, upgraded: Sequence[str] = ()) -> Report:
+    """Write the lock, or only judge it if it still fits.
+
+    Earlier pins are kept, but for the `upgraded` packages and what they force. `upgrade` keeps none.
+    """
     spec_file = load_spec(spec)
     team = load_team_matrix(options.team_matrix)
     _refuse_foreign_lock(spec_file)
-    previous = None
-    if not upgrade:
-        stored, _ = fitting_lock(spec_file)
-        # A lock with a wheel that was not read is written again, on the same pins.
-        is_incomplete = stored and any(gap.id == "wheel" for gap in unread_packages(stored))
-        if stored and (options.offline or not is_incomplete):
-            report = judge_lock("lock", spec_file, stored, team, _unpinned_findings(stored, spec_file))
-            return replace(report, details=(Evidence("unchanged", str(spec_file.lock_path)), *report.details))
-        previous = read_lock(spec_file.lock_path)
-    _, report = _write_lock("lock", spec_file, team, options, previous)
-    return report
+    if upgrade:
+        return _write_lock("lock", spec_file, team, options, previous=None)[1]
+    stored, _ = fitting_lock(spec_file)
+    # A lock with a wheel that was not read is written again, on the same pins.
+    is_incomplete = stored and any(gap.id == "wheel" for gap in unread_packages(stored))
+    if stored and not upgraded and (options.offline or not is_incomplete):
+        report = judge_lock("lock", spec_file, stored, team, _unpinned_findings(stored, spec_file))
+        return replace(report, details=(Evidence("unchanged", str(spec_file.lock_path)), *report.details))
+    previous = read_lock(spec_file.lock_path)
+    names = [_locked_name(name, previous, spec_file) for name in upgraded]
+    new_lock, report = _write_lock("lock", spec_file, team, options, previous, names)
+    return _with_changes(report, previous, new_lock, names) if previous and new_lock else report
+
+
+def _locked_name(typed: str, previous: Lock | None, spec_file: SpecFile) -> str:
+    """The lock's name for the package that `--upgrade-package` gives."""
+    path, name = str(spec_file.lock_path), canonicalize_name(typed)
+    if previous is None:
+        raise InvalidInput("--upgrade-package needs a lock, and there is none", "leave the flag out", path)
+    names = [wheel.name for wheel in previous.wheels]
+    if name in names:
+        return name
+    fix = did_you_mean(name, names)
+    if not re.fullmatch(r"[\w.-]*", typed):
+        fix = "give only its name; a version goes in the spec"
+    elif any(package.name == typed for package in previous.conda) or typed in previous.apt_wanted:
+        fix = "conda's and apt's packages move only with --upgrade"
+    raise InvalidInput(f"--upgrade-package: the lock has no Python package {typed!r}", fix, path)
+
+
+def _with_changes(report: Report, previous: Lock, new_lock: Lock, upgraded: Sequence[str]) -> Report:
+    """Add what differs from the previous lock, and which of the upgraded packages could not move."""
+    from envspec.diff.change import describe_change
+    from envspec.diff.ranking import rank_changes
+
+    changes, _ = rank_changes(LockSubject("before", previous), LockSubject("after", new_lock), ())
+    kept = [
+        f"{wheel.name} {wheel.version}: no newer release fits the spec, its targets and the other packages"
+        for wheel in new_lock.wheels
+        if wheel.name in upgraded and wheel in previous.wheels
+    ]
+    rows = evidence_of(("changed", "\n".join(map(describe_change, changes))), ("kept", "\n".join(kept)))
+    listed = [{"name": change.name, "before": change.before, "after": change.after} for change in changes]
+    return replace(report, details=(*report.details, *rows), extra={**report.extra, "changes": listed})
 
 
 def current_lock(command: str, spec_file: SpecFile, options: LockOptions) -> tuple[Lock | None, Report]:
@@ -73,7 +112,12 @@ def _refuse_foreign_lock(spec_file: SpecFile) -> None:
 
 
 def _write_lock(
-    command: str, spec_file: SpecFile, team: TeamRules | None, options: LockOptions, previous: Lock | None
+    command: str,
+    spec_file: SpecFile,
+    team: TeamRules | None,
+    options: LockOptions,
+    previous: Lock | None,
+    upgraded: Sequence[str] = (),
 ) -> tuple[Lock | None, Report]:
     """Resolve the spec and write its lock. If the spec has an error, nothing is written and it is None."""
     if options.offline:
@@ -83,7 +127,7 @@ def _write_lock(
     from envspec.build.locking import make_lock
     from envspec.commands.check import solution_report
 
-    new_lock, solution, reasons = make_lock(spec_file, team, previous, options.progress)
+    new_lock, solution, reasons = make_lock(spec_file, team, previous, options.progress, upgraded)
     report = solution_report(command, spec_file, solution)
     if new_lock is None:
         return None, report

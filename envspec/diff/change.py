@@ -99,7 +99,7 @@ def change_rows(changes: Sequence[Change]) -> Iterator[Evidence]:
     suspects = [change for change in changes if change.suspect]
     first = 1
     for why, group in groupby(suspects, lambda change: change.why):  # Neighbours with one reason share a row.
-        lines = [_describe(change) for change in group]
+        lines = [describe_change(change) for change in group]
         last = first + len(lines) - 1
         label = f"suspect {first}" if first == last else f"suspects {first}-{last}"
         yield Evidence(label, "\n".join([*lines, f"why: {why}"]))
@@ -113,12 +113,12 @@ def change_rows(changes: Sequence[Change]) -> Iterator[Evidence]:
         if len(packages) > _MAX_NAMED:
             yield Evidence("packages", f"{counts}: {name_some([change.name for change in packages])}")
         else:
-            yield Evidence("packages", "\n".join([f"{counts}:", *map(_describe, packages)]))
+            yield Evidence("packages", "\n".join([f"{counts}:", *map(describe_change, packages)]))
     if len(suspects) < len(changes):
         yield Evidence("in full", "--format json or html has every change")
 
 
-def _describe(change: Change) -> str:
+def describe_change(change: Change) -> str:
     """Word a change as "NAME: BEFORE -> AFTER", with long values shortened."""
     before, after = change.before, change.after
     if before and after and max(len(before), len(after)) > _MAX_VALUE:

@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import re
+import sys
 import tempfile
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -28,6 +29,7 @@ from envspec.spec.uv import run_uv
 
 _REFUSED = re.compile(r"\b40[13]\b.*(Unauthorized|Forbidden)|authentication credentials")
 _NO_ANSWER = re.compile(r"Failed to (fetch|download\b(?! and build))|Request failed|Git operation failed")
+_AN_ANSWER = re.compile("404 Not Found|Hash mismatch")  # The index has no such file, or another one.
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)")
 _OLD_MANYLINUX = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}  # their minor of glibc 2
 # With this, Python stops before it runs any code. uv's own look at the interpreter ignores the variable.
@@ -126,6 +128,37 @@ class Resolver:
             packages = [_read_package(each, self.indexes, folder) for each in pylock.get("packages", ())]
         return {package.name: tied.get(package.name, package) for package in packages}
 
+    def releases_before(self, name: str, version: str, limits: Sequence[str] = ()) -> Iterator[str]:
+        """Yield the package's releases older than `version` that have a wheel, newest first.
+
+        uv is asked for one after another, so that it applies its own rules to the index.
+        """
+        alone = replace(self, options=(*self.options, "--no-deps"))
+        while True:
+            try:
+                found = alone.resolve([f"{name}<{version.partition('+')[0]}"], limits, only_binary=[name])
+            except NoSolution:
+                return
+            # An override replaces the bound, and would give one release for ever.
+            if found[name].version == version:
+                return
+            version = found[name].version
+            yield version
+
+    def install(self, lines: Sequence[str], options: Sequence[str], python: str = sys.executable) -> None:
+        """Install just these pins for a Python on this machine. The hashes that a line has are checked."""
+        if not lines:
+            return
+        indexes = self.indexes._replace(extras=(*self.indexes.extras, *self.only_from.values()))
+        arguments = ["install", "--no-deps", "-r", "in.txt", "--index-strategy=unsafe-best-match"]
+        with tempfile.TemporaryDirectory(prefix="envspec-") as folder:
+            _write_lines(Path(folder, "in.txt"), lines)
+            _run_uv([*arguments, *self.options, *options], indexes, folder, self.build_env, python)
+
+    @property
+    def target_options(self) -> list[str]:
+        return ["--python-version", self.python, "--python-platform", self.platform]
+
     def _resolve_tied_overrides(self, preferred: Sequence[str]) -> Resolution:
         """Resolve each overridden package that is tied to an index, alone and on that index.
 
@@ -142,10 +175,10 @@ class Resolver:
 
     def _compile(self, arguments: list[str], folder: str) -> str:
         """Run `uv pip compile` for the image's Python and platform, and return what it prints."""
-        target = ["--python-version", self.python, "--python-platform", self.platform]
+        arguments = ["compile", "--no-header", *arguments]
         # With uv's settings, an extra index comes first. With pip's, the best version of any index wins.
         strategy = "unsafe-first-match" if self.indexes.extras_first else "unsafe-best-match"
-        options = [*target, "--index-strategy", strategy, *self.options]
+        options = [*self.target_options, "--index-strategy", strategy, *self.options]
         if self.runs_nothing:
             # uv's --no-build would refuse every source, and so take older releases than an installer does.
             options.append("--no-build-isolation")
@@ -222,13 +255,19 @@ def _project_with_sources(sources: Mapping[str, str]) -> list[str]:
     return lines
 
 
-def _run_uv(arguments: list[str], indexes: IndexSettings, folder: str, build_env: Mapping[str, str]) -> str:
-    """Run `uv pip compile` in `folder`."""
+def _run_uv(
+    arguments: list[str],
+    indexes: IndexSettings,
+    folder: str,
+    build_env: Mapping[str, str],
+    python: str = sys.executable,
+) -> str:
+    """Run a command of `uv pip` in `folder`."""
     # The indexes go in variables, since an address may hold a password and a command line is public.
     variables = {**build_env, "GIT_OPTIONAL_LOCKS": "0", "UV_INDEX": " ".join(indexes.extras)}
     if indexes.default:
         variables["UV_DEFAULT_INDEX"] = indexes.default
-    process = run_uv(["pip", "compile", *arguments], folder, variables)
+    process = run_uv(["pip", *arguments], folder, variables, python)
     if process.returncode == 0:
         return process.stdout
     # Warnings come before the error, which an older uv marks with a cross. A backend may print "error:" too.
@@ -250,7 +289,7 @@ def _interpret_failure(stderr: str) -> NoSolution | IndexUnavailable:
 
     paragraphs = re.split(r"^\s*(?:error|cause|hint):", report, flags=re.MULTILINE)[1:]
     causes = [" ".join(paragraph.split()) for paragraph in paragraphs]
-    if _NO_ANSWER.search(report) and "404 Not Found" not in report:  # A 404 is an answer: no such file.
+    if _NO_ANSWER.search(report) and not _AN_ANSWER.search(report):
         failed_step = next((cause for cause in causes if "Failed to" in cause), "")
         root_cause = causes[-1] if causes else report
         detail = f"{failed_step}: {root_cause[-_MAX_ROOT_CAUSE_CHARS:]}"

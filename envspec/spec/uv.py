@@ -18,11 +18,11 @@ _NOT_INHERITED = re.compile(f"PIP_|UV_(?!({_HARMLESS})$)|{'|'.join(OF_USERS_REPO
 
 
 def run_uv(
-    arguments: Sequence[str], folder: str, variables: Mapping[str, str] = {}
+    arguments: Sequence[str], folder: str, variables: Mapping[str, str] = {}, python: str = sys.executable
 ) -> subprocess.CompletedProcess[str]:
-    """Run `uv pip compile` or `uv export` in a folder."""
-    command = [find_uv_bin(), *arguments, "--no-config", "--no-header", "--color=never", "--no-progress"]
-    command += ["--python", sys.executable, "--no-python-downloads"]
+    """Run one of uv's commands in a folder."""
+    command = [find_uv_bin(), *arguments, "--no-config", "--color=never", "--no-progress"]
+    command += ["--python", python, "--no-python-downloads"]
     environment = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("PIP_CERT"):
         environment.setdefault("SSL_CERT_FILE", bundle)
@@ -37,4 +37,4 @@ def default_index_url() -> str:
     """Ask uv which index it uses when none is set."""
     with tempfile.TemporaryDirectory(prefix="envspec-") as folder:
         # With no requirements, uv prints only "--index-url URL".
-        return run_uv(["pip", "compile", "-", "--emit-index-url"], folder).stdout.split()[1]
+        return run_uv(["pip", "compile", "-", "--emit-index-url", "--no-header"], folder).stdout.split()[1]

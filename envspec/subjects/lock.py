@@ -28,19 +28,19 @@ _SHOWN_SOURCE_LENGTH = 19
 class LockSubject(Subject):
     def __init__(self, name: str, lock: Lock) -> None:
         super().__init__(name, "lock", locked_stack(lock))
-        self._lock = lock
+        self.lock = lock
 
     def own_results(self, targets: Sequence[Target]) -> Iterator[Finding | NotChecked]:
-        yield from recorded_findings(self._lock)
-        yield from unread_packages(self._lock)
+        yield from recorded_findings(self.lock)
+        yield from unread_packages(self.lock)
 
     def details(self) -> Iterator[Evidence]:
-        yield Evidence("stack", self._lock.description)
+        yield Evidence("stack", self.lock.description)
 
     def draft(self, folder: Path) -> SpecDraft:
         from envspec.subjects.drafting import pin_stack
 
-        lock = self._lock
+        lock = self.lock
         draft = SpecDraft({"packages": [], "apt": list(lock.apt_wanted), "conda": list(lock.conda_wanted)})
         draft.values |= start_values(platform=lock.platform, user="root", workdir="/")
         pin_stack(draft, self.stack)
@@ -62,7 +62,7 @@ class LockSubject(Subject):
         Only the wheels are complete. The base's own packages are not listed, so the rest compares only with a
         lock.
         """
-        lock = self._lock
+        lock = self.lock
         wheels, conda = {}, {}
         for wheel in lock.wheels:
             source = wheel.commit or wheel.link or ""

@@ -5,8 +5,9 @@ import posixpath
 import re
 import signal
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from docker import DockerClient
@@ -47,7 +48,7 @@ def start_in_image(name: str, launch: ProbeLaunch, progress: Progress) -> Iterat
     raise Unavailable("framework", why)
 
 
-def _get_or_pull(client: DockerClient, name: str, progress: Progress) -> Image:
+def get_or_pull(client: DockerClient, name: str, progress: Progress) -> Image:
     name = image_name(name)
     if not re.fullmatch(r"\w[\w.:/@-]*", name, re.ASCII) or name.startswith(("oci:", "docker-archive:")):
         fix = "load it into the engine, and give its tag"
@@ -88,7 +89,7 @@ class _Runner:
     """Runs the probe in containers of one image, retrying without whatever the engine refuses to give."""
 
     def __init__(self, client: DockerClient, name: str, launch: ProbeLaunch, progress: Progress) -> None:
-        image = _get_or_pull(client, name, progress)
+        image = get_or_pull(client, name, progress)
         self._client, self._launch, self._progress = client, launch, progress
         self._name, self._image_id = name, str(image.id)
         references = image.attrs.get("RepoDigests")  # only an image that has been in a registry has any
@@ -134,7 +135,8 @@ class _Runner:
             plan = plan._replace(engine_refusal=self._request.refusal)
         launch = self._launch._replace(plan=plan)
         command = [*self._start_script, python, *launch.arguments(_FOLDER)]
-        container = running.enter_context(self._container(command))
+        create = partial(self._request.create, self._client, self._image_id, command)
+        container = running.enter_context(removing(create))
         container.put_archive("/", _archive(launch.files()))
         stream = container.attach(stream=True, demux=True)
         running.callback(_close, stream)
@@ -149,18 +151,19 @@ class _Runner:
             output.lines(), stdin.sendall, wait=lambda: (container.wait()["StatusCode"], output.stderr_tail)
         )
 
-    @contextmanager
-    def _container(self, entrypoint: list[str]) -> Iterator[Container]:
-        """Create a container for the block, and remove the container afterwards, even after Ctrl-C."""
-        container = None
-        try:
-            with _uninterrupted():
-                container = self._request.create(self._client, self._image_id, entrypoint)
-            yield container
-        finally:
-            with _uninterrupted(), suppress(NotFound):
-                if container:
-                    container.remove(force=True, v=True)
+
+@contextmanager
+def removing(create: Callable[[], Container]) -> Iterator[Container]:
+    """Create a container for the block, and remove the container afterwards, even after Ctrl-C."""
+    container = None
+    try:
+        with uninterrupted():
+            container = create()
+        yield container
+    finally:
+        with uninterrupted(), suppress(NotFound):
+            if container:
+                container.remove(force=True, v=True)
 
 
 class _Output:
@@ -194,7 +197,7 @@ def _is_missing(program: str, engine_error: str) -> bool:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Delay Ctrl-C and SIGTERM until the block ends, so that an interrupt cannot leave a container behind."""
     if not hasattr(signal, "pthread_sigmask"):
         yield

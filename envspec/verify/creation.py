@@ -38,6 +38,7 @@ class ContainerRequest:
     hide_gpus: bool
     env: Mapping[str, str | None]  # None unsets one of the image's
     volumes: Sequence[Volume]
+    has_input: bool = True
     unlimited_memlock: bool = True
     refusal: str | None = None  # what the engine said when it gave no GPU
 
@@ -80,7 +81,7 @@ class ContainerRequest:
         settings: dict[str, Any] = {
             "shm_size": _SHARED_MEMORY,
             "healthcheck": {"test": ["NONE"]},
-            "stdin_open": True,
+            "stdin_open": self.has_input,
             "mounts": [
                 Mount(each.target, each.source, "volume" if each.is_named else "bind", each.mode == "ro")
                 for each in self.volumes
@@ -112,7 +113,7 @@ class ContainerRequest:
             "entrypoint": entrypoint,
             "env": {name: value for name, value in self._environment.items() if value is not None},
             "unsetenv": [name for name, value in self._environment.items() if value is None],
-            "stdin": True,
+            "stdin": self.has_input,
             "volumes": [
                 {"Name": each.source, "Dest": each.target, "Options": [each.mode]}
                 for each in self.volumes

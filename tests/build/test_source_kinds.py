@@ -82,6 +82,14 @@ def test_each_package_of_one_repository_is_built_from_its_own_folder(project, tm
         assert line.endswith(f"#subdirectory={name}\n")
 
 
+def test_upgrade_package_keeps_a_branch_at_its_commit_unless_it_is_named(project, tmp_path, git_host):
+    commit(tmp_path / "lib", {"pyproject.toml": pyproject("lib", [])})
+    project.write(f"packages: lib @ {git_host}/lib/.git\n", stack="").lock()
+    commit(tmp_path / "lib", {"news": ""})
+    assert project.lock("--upgrade-package", "pip").report["changes"] == []
+    assert [each["name"] for each in project.lock("--upgrade-package", "lib").report["changes"]] == ["lib"]
+
+
 def test_a_lock_in_a_git_hook_leaves_the_users_index_alone(project, tmp_path, git_host, monkeypatch):
     commit(tmp_path / "lib", {"pyproject.toml": pyproject("lib", [])})
     monkeypatch.setenv("GIT_INDEX_FILE", str(tmp_path / "index"))

@@ -18,6 +18,7 @@ REPEATABLE = {
     "files",
     "known",
     "only",
+    "upgraded",
     "secrets",
     "build_args",
     "extras",

@@ -123,7 +123,7 @@ def _export(lock: LooseData, root: LooseData | None, choices: Choices, path: str
         except RecursionError:
             raise InvalidInput("its values nest too deeply", path=path) from None
         _write_toml(Path(scratch, pyproject.FILE), manifest)
-        process = run_uv(arguments, scratch)
+        process = run_uv([*arguments, "--no-header"], scratch)
     if process.returncode:
         why = " ".join(process.stderr.rpartition("error:")[2].split())
         raise InvalidInput(f"uv cannot export it: {why[-_MAX_EXPLANATION_CHARS:]}", path=path)

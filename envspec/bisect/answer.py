@@ -1,0 +1,96 @@
+"""What a search found, as the rows and JSON fields of its report."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from envspec.bisect.culprits import Culprit, Search
+from envspec.bisect.groups import is_pinned_by_another
+from envspec.bisect.mixtures import BASE, Ends, Part, differences, shown
+from envspec.bisect.trials import Step
+from envspec.core.findings import Evidence, Json
+from envspec.core.wording import name_some
+from envspec.knowledge.packages import known_package
+
+
+def culprit_fields(search: Search) -> list[Json]:
+    return [_fields(part, culprit) for cause in search.causes for culprit in cause for part in culprit.parts]
+
+
+def _fields(part: Part, culprit: Culprit) -> Json:
+    before, after = culprit.values(part)
+    return {"name": part.name, "before": shown(part, before, [after]), "after": shown(part, after, [before])}
+
+
+def _describe(part: Part, culprit: Culprit) -> str:
+    fields = {
+        key: "none" if value is None else value or '""' for key, value in _fields(part, culprit).items()
+    }
+    return "{name}: {before} -> {after}".format_map(fields)
+
+
+def summary(search: Search) -> str:
+    causes = [
+        " together with ".join(_describe(each.parts[0], each) for each in cause) for cause in search.causes
+    ]
+    return "; and also ".join(causes)
+
+
+def culprit_rows(search: Search, ends: Ends, in_base: Sequence[str]) -> Iterator[Evidence]:
+    """Each culprit, and the lines that pin them. `in_base` has the differences within the base."""
+    for cause in search.causes:
+        for culprit in cause:
+            main, *others = culprit.parts
+            lines = [_describe(main, culprit)]
+            good, bad = (end.mixture.get(main) for end in ends)
+            if (good, bad) != culprit.values(main):
+                lines.append(f"the first bad release from {shown(main, good)} to {shown(main, bad)}")
+            if others:
+                lines.append(f"it moves only with {name_some([part.name for part in others])}")
+            if BASE in culprit.parts and in_base:
+                lines.append(f"the suspects in it: {name_some(in_base)}")
+            if partners := [each.parts[0].name for each in cause if each is not culprit]:
+                lines.append(f"harmful only together with {', '.join(partners)}")
+            yield Evidence("culprit", "\n".join(lines))
+    if lines := pins(search, ends):
+        yield Evidence("pin", "\n".join(lines))
+
+
+def pins(search: Search, ends: Ends) -> list[str]:
+    """The edits to BAD's spec that give the mixture with which the answer was confirmed."""
+    main = [culprit.parts[0] for cause in search.causes for culprit in cause]
+    undone = differences(search.cured, ends.bad.mixture)
+    parts = list(dict.fromkeys([*main, *undone]))
+    if any(known_package(part.name).framework for part in parts):  # A framework brings its own libraries.
+        parts = [
+            part for part in parts if known_package(part.name).layer not in ("cuda", "framework")
+        ] or parts
+    return [_pin(part, search, ends, undone) for part in parts]
+
+
+def _pin(part: Part, search: Search, ends: Ends, undone: Sequence[Part]) -> str:
+    value, key = search.cured.get(part), "env" if part.kind == "variable" else "packages"
+    if value is None:
+        return f"take {part.name} out of `{key}`"
+    if part.kind == "variable":
+        return f"env: {{{part.name}: {json.dumps(shown(part, value))}}}"
+    if part.kind == "base":
+        if value.text.startswith("Python "):
+            return f'python: "{value.text.removeprefix("Python ")}"'
+        return f"keep the base and the system packages of {value.text}"
+    if value.build:
+        return f"keep the build of {part.name} {value.text} that {ends.good.subject.name} has"
+    if known_package(part.name).framework == part.name:
+        return f"framework: {part.name}=={value.text}"
+    if is_pinned_by_another(part.name, value.text, ends.bad, leaving_out=[each.name for each in undone]):
+        key = "overrides"
+    return f"{key}: [{part.name}=={value.text}]"
+
+
+def step_rows(steps: Sequence[Step]) -> Iterator[Evidence]:
+    return (Evidence(f"step {number}", str(step)) for number, step in enumerate(steps, 1))
+
+
+def step_fields(steps: Sequence[Step]) -> list[Json]:
+    return [
+        {"mixture": step.title, "outcome": step.result.outcome, "seconds": step.seconds} for step in steps
+    ]

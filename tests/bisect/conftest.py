@@ -1,0 +1,3 @@
+from tests.build.conftest import no_machine_settings
+
+__all__ = ["no_machine_settings"]
