@@ -251,8 +251,9 @@ def test_a_lock_that_is_not_read_is_named(audit, envspec, name):
 
 
 def test_diffusers_is_held_to_a_release_that_an_old_pytorch_can_import(audit):
-    outcome = audit("requirements.txt", "torch==2.2.2\ndiffusers==0.36.0", "--offline", *H100)
-    assert only(outcome, "package-mismatch")["fix"].endswith("install 'diffusers<0.36'")
+    for torch, limit in (("2.0.1", "<0.32"), ("2.2.2", "<0.36")):
+        outcome = audit("requirements.txt", f"torch=={torch}\ndiffusers==0.36.0", "--offline")
+        assert only(outcome, "package-mismatch")["fix"].endswith(f"install 'diffusers{limit}'")
     assert audit("requirements.txt", "torch==2.3.0\ndiffusers==0.36.0", "--offline", *H100).code == 0
 
 
