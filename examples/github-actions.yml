@@ -12,6 +12,7 @@ permissions:
 
 env:
   IMAGE: ghcr.io/your-org/train:${{ github.sha }}
+  RELEASED: ghcr.io/your-org/train:released # the last good image, which new ones are measured against
 
 jobs:
   build:
@@ -74,10 +75,12 @@ jobs:
         run: |
           echo "$TOKEN" | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin
           docker pull "$IMAGE"
-      - name: Verify against the baseline
+          docker pull "$RELEASED"
+      - name: Verify, in turns with the released image
         uses: YOUR-ORG/envspec@main
         with:
-          command: verify envspec.yaml --image ${{ env.IMAGE }} --baseline baseline.json
+          command: verify envspec.yaml --image ${{ env.IMAGE }}
+          against: ${{ env.RELEASED }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:

@@ -5,6 +5,7 @@ stages: [build, verify]
 variables:
   ENVSPEC: git+https://git.example.com/tools/envspec.git@main
   IMAGE: $CI_REGISTRY_IMAGE:$CI_COMMIT_SHORT_SHA
+  RELEASED: $CI_REGISTRY_IMAGE:released # the last good image, which new ones are measured against
 
 .install: &install
   - venv=$(mktemp -d)
@@ -44,5 +45,6 @@ verify:
     - *install
   script:
     - docker pull "$IMAGE"
-    - envspec verify envspec.yaml --image "$IMAGE" --baseline baseline.json
+    - docker pull "$RELEASED"
+    - envspec verify envspec.yaml --image "$IMAGE" --against "$RELEASED"
       --report reports/verify.xml --report reports/verify.html

@@ -118,6 +118,9 @@ def test_the_action_installs_judges_and_reports(action, tmp_path):
     assert (code, outputs["verdict"]) == (0, "pass")
     assert json.loads(Path(outputs["reports"], "hopper.json").read_text())["verdict"] == "pass"
 
+    code, _, summary = action(tmp_path, "verify --device cpu", against="old:1")
+    assert (code, "old:1" in summary) == (2, True)  # It needs --image.
+
     code, outputs, _ = action(tmp_path, "check $(touch made)")
     assert (code, outputs["verdict"], os.listdir(tmp_path)) == (2, "invalid", ["my spec.yaml"])
 

@@ -49,7 +49,7 @@ def gitlab_commands(image):
     pipeline = load("examples/gitlab-ci.yml")
     return {
         name: [
-            line.removeprefix("envspec ").replace("$IMAGE", image)
+            line.removeprefix("envspec ").replace("$IMAGE", image).replace("$RELEASED", image)
             for line in pipeline[name]["script"]
             if line.startswith("envspec ")
         ]
