@@ -29,7 +29,7 @@ STEPS = {"unchanged": 10, "20% slower": 12}
 TRAINER = """
 import os, sys, time, torch, torch._dynamo
 requests, replies, device = sys.argv[1:]
-width, batch = (1024, 64) if device == "cuda" else (128, 8)
+width, batch = (1024, 64) if device == "cuda" else (128, 4)
 
 def train(steps):
     torch.set_num_threads(2)
@@ -69,6 +69,7 @@ def compare(launch, steps):
     """Give the outcome of one comparison, and how many pairs it took."""
     old, new = (launch._replace(env={"STEPS": str(count)}) for count in (STEPS["unchanged"], steps))
     [train] = compare_in_pairs(old, new, PAIRED_SECONDS, progress=lambda message: None).measurements
+    print(steps, train.extra["loss"], train.extra["pairs"], file=sys.stderr)
     return train.extra["loss"]["outcome"], len(train.extra["pairs"])
 
 
@@ -87,7 +88,6 @@ def measure(options, folder):
             for _ in range(options.runs):
                 for kind, steps in STEPS.items():
                     results[kind].append(compare(launch, steps))
-                    print(f"{kind}: {results[kind][-1]}", file=sys.stderr)
         finally:
             trainer.kill()
     return results

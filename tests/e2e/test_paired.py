@@ -12,7 +12,7 @@ import pytest
 from tests.support import engine as engines
 
 RATE = "echo rate $(($(cat /models/rate) * $FACTOR * $MINE / ${OMP_NUM_THREADS:-1})); ! touch /models/new"
-OTHER_ENGINES = [pytest.param(kind, marks=pytest.mark.long) for kind in (*engines.ENGINES[1:], "podman")]
+OTHER_ENGINES = [pytest.param(kind, marks=pytest.mark.long) for kind in ("system", "containerd", "podman")]
 
 
 @pytest.fixture(scope="module", params=["shared", *OTHER_ENGINES])
@@ -61,8 +61,8 @@ def test_a_slower_image_fails_against_the_old_one(envspec, client, base_image, t
         client.images.remove(slower)
     assert (outcome.code, outcome.rules("error")) == (1, ["throughput-regression"]), outcome.out
     assert outcome.report["measurements"][0]["pairs"] == [{"before": 1000, "after": 500}] * 4
-    suspect = outcome.report["findings"][0]["evidence"][-1]
-    assert (suspect["label"], "OMP_NUM_THREADS: none -> 2" in suspect["text"]) == ("suspect 1", True)
+    evidence = {row["label"]: row["text"] for row in outcome.report["findings"][0]["evidence"]}
+    assert "OMP_NUM_THREADS: none -> 2" in evidence["suspect 1"]
     assert not probes(client, tmp_path)
 
 
