@@ -45,6 +45,7 @@ VARIABLES = {
     "ENVSPEC_CACHE_DIR": "the cache. By default `envspec` in `XDG_CACHE_HOME`, else in `~/.cache`",
     "ENVSPEC_TRACEBACK": "if not empty, a bug prints its traceback",
     "ENVSPEC_PORT": "the port on which `verify`'s [ranks meet](clusters.md#how-the-ranks-meet)",
+    "ENVSPEC_RUN": "`verify` sets it for workloads, to find their processes and end them",
     "ENVSPEC_TORCH_INDEX": "a [mirror](building.md#private-indexes) of PyTorch's index",
     "ENVSPEC_JAX_INDEX": "a mirror of JAX's release page",
     "ENVSPEC_CONDA_CHANNEL": "a mirror of conda-forge",
