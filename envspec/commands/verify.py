@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from envspec.verify.launch import ProbeLaunch, Progress, image_name
 from envspec.verify.pairing import PAIRED_SECONDS, QUICK_PAIRED_SECONDS, compare_in_pairs, start_probe
 from envspec.verify.plan import spec_plan
 from envspec.verify.results import read_report
-from envspec.verify.workloads import with_surroundings
+from envspec.verify.workloads import refuse_shared_python, with_surroundings
 
 # An index, a MIG instance such as 0:1, or a UUID.
 _ONE_GPU = r"\d+(:\d+)?|(GPU|MIG)-[\w/-]+"
@@ -78,6 +77,8 @@ def verify(
         report = _run_once(launch, save_baseline, progress)
     else:
         old = launch._replace(image=against) if image else launch._replace(python=against)
+        if not image:
+            refuse_shared_python(old, launch, only)
         seconds = max_time or (QUICK_PAIRED_SECONDS if quick else PAIRED_SECONDS)
         report = _with_suspects(compare_in_pairs(old, launch, seconds, progress), old, launch, progress)
     if spec_file:
@@ -156,8 +157,5 @@ def _refuse_bad_against_flag(against: str, image: str | None, has_baseline: bool
     if has_baseline:
         fix = "leave out --baseline and --save-baseline"
         raise InvalidInput("--against measures both sides now, and uses no stored baseline", fix)
-    if image is None and not (os.path.exists(against) or shutil.which(against)):
-        fix = "to compare two images, name the new one with --image"
-        raise InvalidInput(f"--against: {against!r} is not a Python or a virtual environment", fix)
     if image is None and find_place(os.environ):
         raise InvalidInput("--against cannot run under a launcher such as torchrun", "run it alone")

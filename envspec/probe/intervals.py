@@ -42,8 +42,8 @@ class _Mean(NamedTuple):
 def paired_loss(before: Sequence[float], after: Sequence[float], better: str) -> Loss:
     """Compare runs that were taken in pairs, by the ratio within each pair."""
     old, new, as_share = _rescale(before, after)
-    change = _trimmed_mean([second - first for first, second in zip(old, new)])
-    return _loss(change, as_share, better)
+    changes = [second - first for first, second in zip(old, new)]
+    return _loss(_trimmed_mean(changes), _warm_mean(changes), as_share, better)
 
 
 def unpaired_loss(before: Sequence[float], after: Sequence[float], better: str) -> Loss:
@@ -54,7 +54,8 @@ def unpaired_loss(before: Sequence[float], after: Sequence[float], better: str) 
     freedom = 1.0
     if variance > 1e-100:  # Welch and Satterthwaite's formula, which needs some variance to divide by
         freedom = 1 / sum((mean.variance / variance) ** 2 / mean.freedom for mean in means)
-    return _loss(_Mean(means[1].value - means[0].value, variance, freedom), as_share, better)
+    change = _Mean(means[1].value - means[0].value, variance, freedom)
+    return _loss(change, _warm_mean(new) - _warm_mean(old), as_share, better)
 
 
 def _rescale(
@@ -87,12 +88,20 @@ def _trimmed_mean(values: Sequence[float]) -> _Mean:
     return _Mean(math.fsum(middle) / len(middle), squares / len(middle) / freedom, freedom)
 
 
-def _loss(change: _Mean, as_share: Callable[[float], float], better: str) -> Loss:
+def _warm_mean(values: Sequence[float]) -> float:
+    """Take the plain mean, without the first value, which may be from a cold start."""
+    warm = values[1:] or values
+    return math.fsum(warm) / len(warm)
+
+
+def _loss(change: _Mean, untrimmed: float, as_share: Callable[[float], float], better: str) -> Loss:
+    """Make the interval. It reaches up to the untrimmed change, so that a job that stalls does not pass."""
     margin = t_quantile(change.freedom) * math.sqrt(change.variance)
     sign = -1 if better == "higher" else 1
+    changes = (change.value, change.value - margin, change.value + margin, untrimmed)
     # Rounding lets a loss of exactly the limit pass.
-    losses = [round(sign * as_share(change.value + offset), 9) for offset in (0, -margin, margin)]
-    return Loss(losses[0], low=min(losses), high=max(losses))
+    estimate, *ends, plain = (round(sign * as_share(each), 9) for each in changes)
+    return Loss(estimate, low=min(ends), high=max(*ends, plain))
 
 
 def t_quantile(freedom: float) -> float:

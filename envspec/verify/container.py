@@ -28,7 +28,7 @@ _NO_PROGRAM = re.compile(
     r"exec.*(executable file not found|no such file|permission denied|is a directory)", re.I
 )
 _NOT_FOUND = 127  # from a shim, such as pyenv's
-_STDERR_TAIL = 2000
+_STDERR_TAIL = 1 << 16
 
 
 @contextmanager

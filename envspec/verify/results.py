@@ -1,14 +1,17 @@
 """What the probe printed, as a Report. It is copied, and never judged again."""
 
 import json
+import os
 from dataclasses import replace
 from typing import Any
 
 from envspec.core.errors import Failed
 from envspec.core.findings import Evidence, Finding, Json, Measurement, NotChecked, evidence_of
-from envspec.core.privacy import redact
+from envspec.core.privacy import private_values, redact
 from envspec.core.wording import LIBRARY_TITLES, describe_exit
 from envspec.model import Architecture, Capability, Fact, Gpu, GpuPackage, Report, Stack, Target
+
+_OUTPUT_SHOWN = 2000
 
 
 class ProbeEnded(Failed):
@@ -16,7 +19,9 @@ class ProbeEnded(Failed):
 
     def __init__(self, exit_code: int, stderr_tail: str) -> None:
         message = f"the probe {describe_exit(exit_code)} before it reported"
-        evidence = evidence_of(("output", redact(stderr_tail.strip())))
+        # It is cut only after the values are hidden, since half a value would not be found.
+        output = redact(stderr_tail.strip(), private_values(os.environ))[-_OUTPUT_SHOWN:]
+        evidence = evidence_of(("output", output))
         super().__init__(Finding("job-failed", "error", message, evidence=evidence))
         self.exit_code, self.stderr_tail = exit_code, stderr_tail
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 
 from envspec.core.errors import InvalidInput
@@ -48,3 +49,39 @@ def _unmounted(workload: PlannedWorkload, volumes: Sequence[Volume]) -> PlannedW
 
     env = {name: translate(value) for name, value in workload.env.items()}
     return workload._replace(command=[translate(word) for word in workload.command], env=env)
+
+
+def refuse_shared_python(old: ProbeLaunch, new: ProbeLaunch, only: Sequence[str]) -> None:
+    """Raise unless two sides in place each run their own Python. One that both ran would always pass."""
+    pythons = [_find_python("--against", old.python), _find_python("--python", new.python)]
+    folders = [os.path.dirname(python) for python in pythons]
+    if pythons[0] == pythons[1]:  # A side against itself shows the machine's noise.
+        return
+    fix = "give each side a virtual environment, and start each workload with its `python`"
+    if folders[0] == folders[1]:
+        raise InvalidInput(f"both Pythons are in {folders[0]}, so workloads could not tell them apart", fix)
+    for workload in (each for each in new.plan.workloads if not only or each.name in only):
+        program = workload.command[0]
+        if os.sep in program:
+            program = os.path.join(workload.folder or "", program)
+        paths = {shutil.which(program, path=os.pathsep.join([each, *os.get_exec_path()])) for each in folders}
+        for path in filter(None, paths):
+            is_one_sides_own = len(paths) == 2 and os.path.dirname(path) in folders
+            if not is_one_sides_own and _starts_a_fixed_python(path):
+                raise InvalidInput(f"{workload.name} would run {path}, whatever the side", fix)
+
+
+def _find_python(flag: str, name: str | None) -> str:
+    in_environment = name and os.path.isdir(name)
+    path = name and shutil.which(os.path.join(name, "bin", "python") if in_environment else name)
+    if not path:
+        problem = f"{flag}: {name} is not a Python or a virtual environment" if name else f"{flag} is missing"
+        raise InvalidInput(problem, "give two Pythons; to compare two images, name the new one with --image")
+    return os.path.abspath(path)
+
+
+def _starts_a_fixed_python(program: str) -> bool:
+    """Whether it is a Python, or a script that names one by its path, as an installed `torchrun` does."""
+    with open(program, "rb") as stream:
+        names_a_python = re.match(rb"#! *\S*/python", stream.readline(1024))
+    return os.path.basename(program).startswith("python") or names_a_python is not None

@@ -14,8 +14,8 @@ from envspec.probe.intervals import (
     unpaired_loss,
 )
 
-BEFORE = [100, 104, 97, 55, 101, 99, 103, 98, 102, 96]
-AFTER = [84, 88, 80, 47, 50, 83, 85, 81, 87, 79]
+BEFORE = [101, 104, 97, 55, 100, 99, 103, 98, 102, 96]
+AFTER = [50, 88, 80, 47, 84, 83, 85, 81, 87, 79]
 
 
 # From scipy.stats.t.ppf(0.995, freedom).
@@ -28,7 +28,8 @@ def test_t_is_that_of_students_distribution(freedom, t):
 
 def test_the_intervals_are_those_that_scipy_gives_for_the_logarithms():
     # scipy.stats.mstats.trimmed_mean_ci with alpha=0.01, and ttest_ind with trim=0.2 and equal_var=False.
-    assert unpaired_loss(BEFORE, AFTER, "higher")[1:] == pytest.approx((0.1161, 0.232), abs=0.002)
+    before, after = sorted(BEFORE), sorted(AFTER)  # The worst runs then count as cold starts.
+    assert unpaired_loss(before, after, "higher")[1:] == pytest.approx((0.1161, 0.232), abs=0.002)
     assert paired_loss(BEFORE, AFTER, "higher")[1:] == pytest.approx((0.1452, 0.1873), abs=0.002)
 
 
@@ -55,6 +56,11 @@ def outcomes(cost, noise, slow_share):
 def test_pairs_tell_a_fifth_more_work_from_noise(noise, slow_share):
     assert outcomes(1, noise, slow_share) == {PASSED: 50}
     assert outcomes(1.2, noise, slow_share)[REGRESSED] >= 48
+
+
+@pytest.mark.parametrize("loss", [paired_loss, unpaired_loss])
+def test_a_job_that_stalls_does_not_pass_although_its_stalls_are_trimmed(loss):
+    assert loss([100] * 10, [100, 100, 14, *[100] * 7], "higher").outcome(0.1) == NOISY
 
 
 def test_drift_cancels_in_pairs_and_not_otherwise():

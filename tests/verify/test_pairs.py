@@ -119,8 +119,19 @@ def test_the_old_side_is_not_held_to_the_specs_floor(pair):
     ],
 )
 def test_bad_usage(envspec, flags, said):
-    outcome = envspec("verify", "--device=cpu", *flags)
+    outcome = envspec("verify", "--device=cpu", "--python", sys.executable, *flags)
     assert (outcome.code, said in outcome.err) == (2, True), outcome.err
+
+
+def test_a_python_that_both_sides_would_run_is_refused(pair, envspec, tmp_path):
+    script = tmp_path / "new" / "bin" / "launcher"
+    script.write_text(f"#!{tmp_path}/new/bin/python\n")
+    script.chmod(0o755)
+    for program in (sys.executable, "./new/bin/launcher"):
+        outcome = pair("1", "1", spec=SPEC.replace("[python,", f"[{program},"))
+        assert (outcome.code, "whatever the side" in outcome.out) == (2, True)
+    outcome = envspec("verify", "--python", tmp_path / "new", "--against", tmp_path / "new/bin/python3")
+    assert (outcome.code, "both Pythons are in" in outcome.err) == (2, True)
 
 
 def write_spec(folder, **workload):

@@ -85,9 +85,8 @@ def _compare_pairs(now: Measured, before: StoredMeasurement, limit: float) -> Co
 
 
 def _are_alike(now: Measured, before: StoredMeasurement) -> bool:
-    # A metric's unit is only a label, so giving it one does not outdate a baseline.
-    units = {now.unit, before.unit}
-    same_unit = len(units) == 1 or ("" in units and "s" not in units)
+    # A metric's unit is only a label. It tells just whether a workload may have been timed instead.
+    same_unit = now.unit == before.unit or (now.workload and "s" not in (now.unit, before.unit))
     return same_unit and (now.better, now.size) == (before.better, before.size)
 
 

@@ -89,7 +89,7 @@ def _explain_noise(compared: Compared, comparison: Comparison) -> Iterator[str]:
         yield "`verify --against` cancels the machine's noise"
     elif old_runs == new_runs >= FEWEST_PAIRS:
         yield f"too noisy to tell after {new_runs} pairs, at {_describe_interval(compared)}"
-        yield "a longer --max-time narrows that"
+        yield "a longer --max-time, or a workload that measures for longer, narrows that"
     else:
         yield f"too few pairs, since a run failed ({old_runs} old and {new_runs} new succeeded)"
 

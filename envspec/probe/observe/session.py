@@ -184,7 +184,7 @@ class Session:
             times = self._options.workload_runs
             # With no framework, no built-in test proves that a GPU works, so watch if the workloads use one.
             with watching_use(() if rank.stack.name else rank.gpus) as used:
-                self._runs += run_workloads(workloads, times, env, self._team, announce=first_round)
+                self._runs += run_workloads(workloads, times, env, self._team, first_round)
             self._used_by_workloads |= used
 
     def _measure_together(self, devices: List[BenchDevice], names: Sequence[str]) -> None:

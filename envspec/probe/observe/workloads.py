@@ -37,13 +37,20 @@ def workload_environment(python: str, device: str) -> Dict[str, str]:
 
 
 def run_workloads(
-    workloads: Sequence[PlannedWorkload], times: int, env: Dict[str, str], team: Team, announce: bool = True
+    workloads: Sequence[PlannedWorkload],
+    times: int,
+    env: Dict[str, str],
+    team: Team,
+    first_round: bool = True,
 ) -> Iterator[Run]:
     """Run each workload at least `times` times, and yield every run. Under a launcher, every rank does so."""
     for workload in workloads:
-        if announce:
+        if first_round:
             progress(f"running {workload.name}" + (f", at least {times} times" if times > 1 else ""))
-        for run in _repeat(workload, times, env, team):
+        for runs_done, run in enumerate(_repeat(workload, times, env, team)):
+            if (runs_done or not first_round) and run.status == "ok":
+                # Keep little of a repeat's output, since hundreds of runs may have to reach rank 0.
+                run = run._replace(output=run.output[-_KEPT_OF_A_REPEAT:])
             yield run._replace(test=workload.name, workload=True)
 
 
@@ -59,9 +66,6 @@ def _repeat(workload: PlannedWorkload, times: int, env: Dict[str, str], team: Te
         if runs_done >= times and not team.all(seconds < _LEAST_SECONDS):
             return
         run = _run_once(workload, _with_rendezvous(env, team), measured=team.rank == 0)
-        if runs_done and run.status == "ok":
-            # Keep little of a repeat's output, since hundreds of runs may have to reach rank 0.
-            run = run._replace(output=run.output[-_KEPT_OF_A_REPEAT:])
         yield run
         if not team.all(run.status == "ok"):
             return
