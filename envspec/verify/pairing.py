@@ -19,7 +19,7 @@ from envspec.verify.launch import ProbeLaunch, Progress, RunningProbe, start_her
 from envspec.verify.results import ProbeEnded, read_report
 
 PAIRED_SECONDS, QUICK_PAIRED_SECONDS = 600, 60
-_MOST_PAIRS = 200
+_MOST_PAIRS = 500
 _SILENCE_SECONDS = 10
 # The old side is held to neither the spec's versions nor its floors.
 _NO_FAULT_OF_THE_OLD = ("spec-drift", "throughput-low")
