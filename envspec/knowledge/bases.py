@@ -54,6 +54,12 @@ def cuda_base(image: str | None) -> CudaBase | None:
     return base
 
 
+def usual_requirement(cuda: str) -> str | None:
+    """The NVIDIA_REQUIRE_CUDA of the first listed image of this major.minor. None if the table has none."""
+    rows = [row for row in read_table("bases") if shorten(row["release"], 2) == cuda and row["require_cuda"]]
+    return _expand_brands(rows[0]["require_cuda"]) if rows else None
+
+
 def nearest_live_base(base: CudaBase) -> str | None:
     """The closest image that can be pulled, with the same CUDA major, flavour and cuDNN major."""
     kind = (base.flavour, _cudnn_major(base))

@@ -15,11 +15,10 @@ base. Its `family`, if any, names the function that reads the rest from the tag.
 import posixpath
 import re
 from collections.abc import Callable
-from itertools import product
 
 from envspec.core.variables import DEFAULTS
 from envspec.core.versions import cuda_variant, numbers, satisfies, shorten
-from envspec.knowledge.bases import cuda_base
+from envspec.knowledge.bases import cuda_base, usual_requirement
 from envspec.knowledge.builds import ANY_CUDA, find_build
 from envspec.knowledge.distributions import system_python
 from envspec.knowledge.tables import read_table
@@ -178,16 +177,16 @@ def _nvidia_variables(cuda: str = "") -> dict[str, str]:
 def _add_toolkit(image: PredictedImage, cuda: str) -> None:
     """Record the toolkit, driver requirement and cuda-compat that come from NVIDIA's image of this CUDA."""
     _add_cuda(image, cuda, "libraries", "nvcc")
-    image.env["NVIDIA_REQUIRE_CUDA"] = f"cuda>={cuda}"
-    # Only the CUDA's major.minor is known, and not its patch release or Ubuntu. So try NVIDIA's possible
-    # tags, and use the first whose driver requirement is known.
-    for patch, ubuntu in product((".0", ".1", ".2", ".3", ""), ("22.04", "20.04", "18.04")):
-        base = cuda_base(f"nvidia/cuda:{cuda}{patch}-base-ubuntu{ubuntu}")
-        if base and base.require_cuda:
-            image.env["NVIDIA_REQUIRE_CUDA"] = base.require_cuda
-            if base.has_compat:
-                _add_cuda(image, cuda, "compat", apt_hold=True)
-            return
+    _require_cuda(image, cuda, listed=None)
+    if usual_requirement(cuda) and numbers(cuda) >= (10,):
+        _add_cuda(image, cuda, "compat", apt_hold=True)
+
+
+def _require_cuda(image: PredictedImage, cuda: str, listed: str | None) -> None:
+    """Set NVIDIA_REQUIRE_CUDA. Where no table has it, the older drivers that it excepts are not known."""
+    requirement = listed or usual_requirement(cuda)
+    image.env["NVIDIA_REQUIRE_CUDA"] = requirement or f"cuda>={cuda}"
+    image.requirement_is_guessed = requirement is None
 
 
 def _full_version(version: str) -> str:
@@ -223,7 +222,7 @@ def _describe_nvidia_cuda(image: PredictedImage, repository: str, tag: str) -> b
     image.os, image.python = base.os or "", system_python(base.os)
     image.env = _nvidia_variables(base.cuda)
     image.env["CUDA_VERSION"] = tag.partition("-")[0]
-    image.env["NVIDIA_REQUIRE_CUDA"] = base.require_cuda or f"cuda>={base.cuda}"
+    _require_cuda(image, base.cuda, base.require_cuda)
     _add_cuda(image, base.cuda, "cudart")
     if base.has_compat:
         _add_cuda(image, base.cuda, "compat")

@@ -337,8 +337,10 @@ def _may_keep_unseen(requirement: FrameworkRequirement, installation: PipInstall
     if requirement.name != "torch":
         # A plain jax is the CPU build only if no plugin is there.
         return not requirement.variant and (requirement.name == "jax" or not requirement.pin)
-    if installation.upgrades_or_forces or requirement.variant or installation.torch_indexes.variants:
-        return False  # The step reinstalls, or asks for a certain variant.
+    if requirement.variant or installation.torch_indexes.variants:
+        return False
+    if installation.upgrades_or_forces:  # The newest release for an unknown Python may be an old one.
+        return installation.environment.python is None and not requirement.pin
     if not requirement.pin:
         return True  # Any installed release may fit a request that has no pin.
     # The pin may only be derived from a range on torchvision, and an installed torchvision may satisfy that

@@ -324,6 +324,7 @@ class InstallCommand:
         if index and self.requests and self.call.surely_runs and self.is_predictable():
             installation = index.resolve(installation, self.index_options(), self.first_index_wins())
         install(installation)
+        environment.has_unresolved_step |= bool(self.requests) and not installation.pins
         # An unseen requirements file may replace any framework that this command does not pin.
         # If a constraints file is unseen too, assume that it pins the frameworks.
         if self.unseen_files and not self.has_unseen_constraints:
@@ -334,10 +335,10 @@ class InstallCommand:
     def knows_what_is_installed(self) -> bool:
         """Whether the environment's Python and all its installed packages are known.
 
-        They are not after an unseen step, or if conda or an unread base may have added unlisted packages.
+        They are not after an unseen or unresolved step, or if conda or an unread base may have added some.
         """
         environment, image = self.environment, self.image
-        if environment.python is None or environment.unseen_steps:
+        if environment.python is None or environment.unseen_steps or environment.has_unresolved_step:
             return False
         names = environment.packages.keys() - {"python", "pip"}
         installers = {environment.packages[name].installer for name in names}

@@ -147,7 +147,9 @@ def follow_python_link(image: PredictedImage, link: str, target: str) -> None:
     if target.endswith(("python", "python3")):  # A link such as python -> python3 names no other release.
         return
     version = python_release_in(target)
-    if link.endswith("python3") or image.python in (None, version):
+    # The distribution's pip runs `python3`, whatever `python` is.
+    is_only_python = image.python is None and "python3-pip" not in image.system_packages
+    if link.endswith("python3") or is_only_python or image.python == version:
         image.python = version
     else:
         image.python = None  # Now unknown, since `python` and `python3` differ.

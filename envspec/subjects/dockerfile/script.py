@@ -331,7 +331,7 @@ class RunStep:
         elif call.program in ("su", *programs_with("shell")):
             with self.subshell(call.variables):
                 self.run_child_shell(call)
-        elif _looks_like_script(call.words[0]):
+        elif _looks_like_script(call.words[0]) and call.program not in programs_with("places-files"):
             with self.subshell(call.variables):
                 self.run_file(call, call.words)
         else:

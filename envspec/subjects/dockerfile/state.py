@@ -218,6 +218,7 @@ class PredictedEnvironment:
     # For a package whose source builds for the CPU or for CUDA: the toolkit that built it, or its absence.
     built_with: dict[str, Fact[str]] = field(default_factory=dict)
     index_gaps: list[NotChecked] = field(default_factory=list)  # what the resolver could not tell
+    has_unresolved_step: bool = False  # so it holds dependencies that `packages` lacks
     wheels: ReadWheels = field(default_factory=ReadWheels)  # read after the last step
 
     @property
@@ -254,6 +255,7 @@ class PredictedEnvironment:
         self.frameworks |= other.frameworks
         self.built_for |= other.built_for
         self.built_with |= other.built_with
+        self.has_unresolved_step |= other.has_unresolved_step
         # Both environments may come from the same stage, so avoid listing an entry twice.
         self.unseen_steps = _united(self.unseen_steps, other.unseen_steps)
         self.index_gaps = _united(self.index_gaps, other.index_gaps)
@@ -379,6 +381,7 @@ class PredictedImage:
     base_env: dict[str, str] = field(default_factory=dict)
     os: str = ""  # such as ubuntu22.04
     base_is_vendor_image: bool = False  # a GPU or cloud vendor's image, with that vendor's own builds
+    requirement_is_guessed: bool = False  # NVIDIA_REQUIRE_CUDA has only the CUDA of its name
     on_python_image: bool = False  # Docker's official `python` image, whose Python is not the distribution's
     non_cuda_variant: str | None = None  # rocm6.4 or xpu, if it is for another vendor's GPUs
 

@@ -63,7 +63,8 @@ def sync_with_poetry(image: PredictedImage, call: Call) -> bool:
     if arguments.operand(0) not in ("install", "sync"):
         return False
     folder = ImageFolder(image.files, call.path(arguments.last("--directory", default=".")), for_uv=False)
-    environment = active_environment(image, call)
+    # Poetry takes a .venv that is in the project's folder already.
+    environment = image.environments.get(folder.path_of(".venv")) or active_environment(image, call)
     if environment.python and not may_satisfy(environment.python, folder.pythons):
         environment.python = None  # Poetry must find another Python than the system's.
 

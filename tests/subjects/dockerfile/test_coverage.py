@@ -23,6 +23,7 @@ UNIDENTIFIED = {
     "under-a-condition": f"{SLIM}RUN if [ -e /gpu ]; then pip install torch==2.5.1; fi",
     "computed-index": f"{SLIM}RUN pip install torch==2.5.1 -i {INDEX}/cu$(cat v)",
     "unread-base": "FROM team/base:1\nRUN pip install torch",
+    "upgrade-on-an-unread-python": "FROM team/base:1\nRUN pip install --upgrade torch",
     "libraries-of-an-unread-base": "FROM team/base:1\nRUN pip install tensorflow==2.17.0",
     "release-of-a-base-not-listed": "FROM nvcr.io/nvidia/pytorch:99.01-py3",
     "onnxruntime-not-listed": f"{CUDA}RUN pip install onnxruntime-gpu==1.99.0",
@@ -88,6 +89,7 @@ IDENTIFIED = {
     "pinned-after-an-unseen-list": f"{CUDA}RUN pip install -r r.txt && pip install torch==2.5.1",
     "pinned-again": f"{TORCH}RUN pip install -r r.txt && pip install torch==2.5.1",
     "pinned-beside-an-unseen-list": f"{TORCH}RUN pip install torch==2.5.1 -r r.txt",
+    "after-a-source-build": f"{CUDA}RUN ./configure && make install && pip install torch",
     "nvidias-image": "FROM nvcr.io/nvidia/pytorch:24.05-py3",
     "tensorflows-image": "FROM tensorflow/tensorflow:2.17.0-gpu",
     "onnxruntime": f"{CUDA}RUN pip install onnxruntime-gpu==1.20.0",
@@ -319,6 +321,34 @@ def test_tensorflow_on_cudnn_8_is_told_which_release_suits_blackwell(project):
     assert (issue["severity"], "TensorFlow 2.21 or later" in issue["fix"]) == ("warning", True)
     new = project.audit(text.format("python:3.11", "2.21.0"), "--gpu", "B200", "--driver", "580")
     assert (new.code, "known-issue" in new.rules()) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("tag", "driver", "code"), [("13.3.1", "580", 3), ("13.1.9", "580", 0), ("13.1.9", "565", 1)]
+)
+def test_a_requirement_that_no_table_has_is_a_doubt(project, tag, driver, code):
+    text = f"FROM nvidia/cuda:{tag}-base-ubuntu22.04\nRUN pip install torch==2.5.1"
+    assert project.audit(text, "--gpu", "A100", "--driver", driver).code == code
+
+
+@pytest.mark.parametrize("release", ["1.0.0", "1.2.1"])
+def test_the_first_tensorflows_fail_on_ampere(project, release):
+    outcome = project.audit(f"FROM tensorflow/tensorflow:{release}-gpu", "--gpu", "A100")
+    assert outcome.rules("error") == ["gpu-unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("link", "faults"), [("python", set()), ("python3", {"warning toolchain-missing 4"})]
+)
+def test_the_distributions_pip_follows_python3_and_not_python(project, link, faults):
+    text = f"{CUDA}RUN apt-get install python3.9 && ln -sf /usr/bin/python3.9 /usr/bin/{link}\n"
+    assert project.faults(f"{text}RUN pip install torch==2.5.1") == faults
+
+
+def test_poetry_installs_into_the_venv_of_its_folder(project):
+    steps = "COPY . .\nRUN python3 -m venv .venv && poetry install && .venv/bin/pip install torch"
+    files = {"pyproject.toml": '[tool.poetry.dependencies]\ntorch = "2.5.1"\n'}
+    assert project.faults(CUDA + steps, files=files) == set()
 
 
 def test_the_ptx_of_an_unknown_nvcc_is_in_doubt(project):

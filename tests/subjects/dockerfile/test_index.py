@@ -146,3 +146,10 @@ def test_the_triton_that_came_with_a_bases_pytorch_is_kept_if_it_fits(audit, ind
     index.add(wheel("speech", "1.0", [needs, "helper"]), wheel("helper", "1.0", ["torch"]))
     outcome = audit("FROM pytorch/pytorch:2.5.1-cuda12.1-cudnn9-devel\nRUN pip install speech")
     assert release(outcome) == expected
+
+
+def test_a_release_is_not_sure_after_a_step_that_was_not_resolved(audit):
+    unresolved = "RUN pip install -f http://127.0.0.1:1/wheels.html helper\n"
+    blackwell = ("--gpu", "B200", "--driver", "580")
+    assert audit(f"{START}RUN pip install old-trainer", *blackwell).code == 1
+    assert audit(f"{START}{unresolved}RUN pip install old-trainer", *blackwell).code == 3

@@ -45,6 +45,8 @@ def origins_by_name(installed: InstalledSoftware) -> dict[str, Origin]:
         origins[name] = doubted_origin._replace(line=line)
     for framework in environment.frameworks.values():
         origins[framework.name] = _framework_origin(framework, installed)
+    if image.requirement_is_guessed:
+        origins["NVIDIA_REQUIRE_CUDA"] = Origin(image.from_line, "the base excepts this driver, as many do")
     for name, line in image.env_lines.items():
         origins[name] = Origin(line)
     if image.commands:
