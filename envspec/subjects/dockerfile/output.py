@@ -19,6 +19,7 @@ _SED_COMMAND = re.compile(
     re.VERBOSE,
 )
 _CLASSES = {"space": r"\s", "blank": r" \t", "digit": r"\d", "alpha": "a-zA-Z", "alnum": r"a-zA-Z\d"}
+_MAX_INPUT = 1 << 20  # Without a limit, `cat a a > b` can double a text with each line.
 _REPEATED_GROUP = re.compile(r"(?<!\\)\)[*+{]")  # Python can take for ever to match one.
 
 
@@ -27,7 +28,7 @@ class _NotFollowed(Exception):
 
 
 def output_of(image: PredictedImage, call: Call, stdin: str | None, readable: str = "") -> str | None:
-    """What the command prints. It is followed into only those files whose names match `readable`."""
+    """What the command prints. Of the files that it names, only those that match `readable` are read."""
     match [call.program, *call.args]:
         case ["echo", *_] | ["printf", _]:
             printed = " ".join(word for word in call.args if word not in ("-e", "-n"))
@@ -68,7 +69,7 @@ def _filtered(image: PredictedImage, call: Call, stdin: str | None, readable: st
     del arguments.operands[operand_count:]
     files = [image.files.read(call.path(name)) if re.search(readable, name) else None for name in names]
     texts = [file.text if file else None for file in files] or [stdin]
-    if None in texts:
+    if None in texts or sum(map(len, filter(None, texts))) > _MAX_INPUT:
         return None
     text = "".join(filter(None, texts))
     if call.program == "cat":

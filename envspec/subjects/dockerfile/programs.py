@@ -20,6 +20,7 @@ from envspec.subjects.dockerfile.uv import run_uv
 
 # The folder and the channels that each installer of conda starts with.
 _MINIFORGE, _MINICONDA = ("~/miniforge3", ("conda-forge",)), ("~/miniconda3", ())
+_PYTHON_SOURCE = re.compile(r"Python-|/c?python[\d.-]*(?:$| )")  # the folder of its source
 _SUGGESTS_INSTALLING = re.compile("install|develop|launch")  # envspec does not read Python code.
 
 
@@ -177,7 +178,7 @@ def _run_other(image: PredictedImage, call: Call) -> None:
         _run_other_installer(image, call, operands)
     elif _may_place_libraries(call, operands):
         image.add_unseen_step(call.line, f"what `{program}` puts in place")
-    if program == "make" and "Python-" in call.folder:  # It builds another Python from source.
+    if program == "make" and _PYTHON_SOURCE.search(call.folder):  # It builds another Python.
         image.python = None  # Which one `python3` runs is now unknown.
 
 
@@ -198,6 +199,6 @@ def _may_place_libraries(call: Call, operands: list[str]) -> bool:
         # A keyring package, such as cuda-keyring, sets up a repository and holds no library.
         return any(name.endswith((".deb", ".rpm", UNKNOWN)) for name in operands if "keyring" not in name)
     paths = " ".join([call.folder, *operands])
-    if call.program == "make" and "Python-" in paths:  # Python's source unpacks to Python-3.x.y.
+    if call.program == "make" and _PYTHON_SOURCE.search(paths):
         return True
     return call.program in programs_with("places-files") and bool(GPU_FILES.search(paths))

@@ -345,6 +345,14 @@ def test_the_distributions_pip_follows_python3_and_not_python(project, link, fau
     assert project.faults(f"{text}RUN pip install torch==2.5.1") == faults
 
 
+@pytest.mark.parametrize(
+    ("folder", "python"), [("Python-3.7.5", None), ("src/python", None), ("zlib", "3.10")]
+)
+def test_a_python_that_is_built_from_source_is_not_the_distributions(project, folder, python):
+    text = f"{CUDA}RUN cd /{folder} && ./configure && make install && pip install torch"
+    assert project.environment(text).python == python
+
+
 def test_poetry_installs_into_the_venv_of_its_folder(project):
     steps = "COPY . .\nRUN python3 -m venv .venv && poetry install && .venv/bin/pip install torch"
     files = {"pyproject.toml": '[tool.poetry.dependencies]\ntorch = "2.5.1"\n'}

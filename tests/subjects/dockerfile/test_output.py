@@ -90,6 +90,11 @@ def test_an_edit_that_is_not_followed_or_not_sure_is_undecided(project, edit):
     assert project.audit(text, *H100, files={"r.txt": "torch==1.12.1\n"}).code == 3
 
 
+def test_a_text_that_doubles_with_each_step_becomes_unknown(project):
+    image = project.image(f"{START}RUN echo x > a\n" + "RUN cat a a > b && cat b b > a\n" * 30)
+    assert image.files.read("/app/a") is None
+
+
 def test_a_file_that_may_be_private_never_reaches_a_report(project):
     text = f"{START}COPY . .\nRUN pip install torch==2.5.1 git+https://example.com/$(cat key.txt)/r"
     assert "hunter2" not in project.audit(text, files={"key.txt": "hunter2"}).out
