@@ -2,15 +2,18 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from envspec.build.freshness import fitting_lock
 from envspec.core.errors import EnvspecError, InvalidInput
 from envspec.core.findings import Evidence, Json, NotChecked, Verdict
 from envspec.model import Report
 from envspec.probe import baseline as baselines
+from envspec.probe.intervals import REGRESSED
 from envspec.probe.observe.team import find_place
 from envspec.probe.records import from_json
 from envspec.rules.waivers import with_waiver_notes
@@ -22,6 +25,7 @@ from envspec.verify.plan import spec_plan
 from envspec.verify.results import read_report
 from envspec.verify.workloads import refuse_shared_python, with_surroundings
 
+_REGRESSION = "throughput-regression"
 # An index, a MIG instance such as 0:1, or a UUID.
 _ONE_GPU = r"\d+(:\d+)?|(GPU|MIG)-[\w/-]+"
 
@@ -81,6 +85,8 @@ def verify(
             refuse_shared_python(old, launch, only)
         seconds = max_time or (QUICK_PAIRED_SECONDS if quick else PAIRED_SECONDS)
         report = _with_suspects(compare_in_pairs(old, launch, seconds, progress), old, launch, progress)
+        if image:
+            report = _with_bisect_command(report, [against, image], spec, device)
     if spec_file:
         # A partial run cannot tell that a waiver is unused. An empty `source` turns that note off.
         is_partial = device != "cuda" or quick or bool(only)
@@ -112,7 +118,7 @@ def _run_once(launch: ProbeLaunch, save_baseline: Path | None, progress: Progres
 
 def _with_suspects(report: Report, old: ProbeLaunch, new: ProbeLaunch, progress: Progress) -> Report:
     """Put `diff`'s suspects beside a regression. The probe's own list stays where `diff` has none."""
-    regression = next((each for each in report.findings if each.rule == "throughput-regression"), None)
+    regression = next((each for each in report.findings if each.rule == _REGRESSION), None)
     names = [f"docker-daemon:{image_name(side.image)}" if side.image else side.python for side in (old, new)]
     if not (regression and names[0] and names[1]):
         return report
@@ -130,8 +136,25 @@ def _with_suspects(report: Report, old: ProbeLaunch, new: ProbeLaunch, progress:
     measured = [row for row in regression.evidence if row.label != "suspect"]
     # The last row points to diff's own JSON.
     suspects = [row for row in changes.details if row.label != "in full"]
-    ranked = regression._replace(evidence=(*measured, *suspects))
-    return replace(report, findings=tuple(ranked if each is regression else each for each in report.findings))
+    return _amend_regression(report, evidence=(*measured, *suspects))
+
+
+def _with_bisect_command(report: Report, images: Sequence[str], spec: Path | None, device: str) -> Report:
+    """Make a regression's fix the command that finds its cause."""
+    words = ["envspec", "bisect", *images]
+    if spec:
+        words += ["--spec", str(spec)]
+    for measurement in report.measurements or ():
+        if measurement.extra.get("loss", {}).get("outcome") == REGRESSED:
+            words += ["--only", measurement.name]
+    if device != "cuda":
+        words += ["--device", device]
+    return _amend_regression(report, fix=f"find the change with `{shlex.join(words)}`")
+
+
+def _amend_regression(report: Report, **fields: Any) -> Report:
+    findings = [each._replace(**fields) if each.rule == _REGRESSION else each for each in report.findings]
+    return replace(report, findings=tuple(findings))
 
 
 def _save_baseline(report: Report, path: str, baseline: Json) -> Report:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 from envspec.core.errors import Failed, Unavailable
-from envspec.core.findings import NotChecked
+from envspec.core.findings import Finding, NotChecked
 from envspec.model import Report
 from envspec.probe.baseline import Baseline
 from envspec.probe.catalogue import TESTS
@@ -43,14 +43,29 @@ def compare_in_pairs(old: ProbeLaunch, new: ProbeLaunch, seconds: float, progres
             old_probe = running.enter_context(_start_side("old", old, progress))
         new_probe = running.enter_context(_start_side("new", new, progress))
         _add_pairs(old_probe, new_probe, seconds, progress)
-    report = read_report(new_probe.report)
-    errors = [finding for finding in read_report(old_probe.report).findings if finding.fails]
-    faults = [
-        NotChecked("against", f"on the old side, {finding.message}")
-        for finding in errors
-        if finding.rule not in _NO_FAULT_OF_THE_OLD
-    ]
-    return replace(report, not_checked=(*report.not_checked, *faults))
+    return _with_old_side(read_report(new_probe.report), read_report(old_probe.report), old)
+
+
+def _with_old_side(report: Report, of_old: Report, old: ProbeLaunch) -> Report:
+    """Name the old side in the report. Its errors take the place of the gaps that they left."""
+    not_checked = report.not_checked
+    errors = [each for each in of_old.findings if each.fails and each.rule not in _NO_FAULT_OF_THE_OLD]
+    if errors:
+        is_required = any(gap.required for gap in not_checked if gap.id == "baseline")
+        faults = [NotChecked("against", _describe_old_error(error), is_required) for error in errors]
+        not_checked = (*faults, *(gap for gap in not_checked if gap.id != "baseline"))
+    name = old.image or old.python
+    return replace(
+        report,
+        summary=f"{report.summary}, in turns with {name}",
+        not_checked=not_checked,
+        extra={"against": {"subject": name, "digest": of_old.digest}},
+    )
+
+
+def _describe_old_error(error: Finding) -> str:
+    output = [row.text for row in error.evidence if row.label == "output"]
+    return "\n".join([f"on the old side, {error.message}", *output])
 
 
 @contextmanager

@@ -63,6 +63,7 @@ def test_a_slower_image_fails_against_the_old_one(envspec, client, base_image, t
     assert outcome.report["measurements"][0]["pairs"] == [{"before": 1000, "after": 500}] * 4
     evidence = {row["label"]: row["text"] for row in outcome.report["findings"][0]["evidence"]}
     assert "OMP_NUM_THREADS: none -> 2" in evidence["suspect 1"]
+    assert outcome.report["findings"][0]["fix"].endswith("spec.yaml' --only job --device cpu`")
     assert not probes(client, tmp_path)
 
 

@@ -57,6 +57,7 @@ def test_equal_sides_pass_after_four_pairs_in_alternating_order(pair, tmp_path):
     outcome = pair("100 50 80 120", "99 50 81 119")
     [serve] = outcome.report["measurements"]
     assert (outcome.code, serve["unit"], serve["loss"]["outcome"]) == (0, "tokens/s", "passed")
+    assert outcome.report["against"]["subject"] == str(tmp_path / "old")
     assert serve["pairs"][2] == {"before": 80, "after": 81}
     assert (tmp_path / "order").read_text() == "old new new old old new new old "
 
@@ -90,7 +91,8 @@ def test_noise_that_outlasts_the_time_is_undecided(pair):
 def test_a_failure_is_the_new_sides_fault_only_if_it_happened_there(pair, tmp_path, rates):
     outcome = pair(rates, "100")
     assert (outcome.code, outcome.rules("error")) == (3, [])
-    assert "against" in [each["id"] for each in outcome.report["not_checked"]]
+    gaps = {each["id"]: each["why"] for each in outcome.report["not_checked"]}
+    assert ("rate: nan" in gaps["against"], "baseline" in gaps) == (True, False)
     (tmp_path / "order").unlink()
     assert pair("100", rates).rules("error") == ["job-failed"]
 

@@ -31,14 +31,15 @@ def check(comparison: Comparison) -> Results:
         if compared.outcome == NOISY:
             why = "; ".join(_explain_noise(compared, comparison))
             yield NotChecked("noise", f"{compared.now.name} against {other}: {why}", required=True)
-    if not comparison.judged:
-        yield NotChecked("baseline", f"{other}: it has nothing that this run measured alike", required=True)
     stored_names = {stored.name for stored in baseline.measurements}
     new = [measured for measured in comparison.measurements if measured.name not in stored_names]
+    gaps = list(_check_missing_from_run(comparison))
     if new:
         why = f"{', '.join(now.name for now in new)} against {other}, which has no such measurement"
-        yield NotChecked("baseline", why, required=any(now.workload for now in new))
-    yield from _check_missing_from_run(comparison)
+        gaps.insert(0, NotChecked("baseline", why, required=any(now.workload for now in new)))
+    if not comparison.judged and not any(gap.required for gap in gaps):
+        yield NotChecked("baseline", f"{other}: it has nothing that this run measured alike", required=True)
+    yield from gaps
 
 
 def _name_other_side(comparison: Comparison) -> str:
@@ -144,7 +145,7 @@ def _list_changes(before: Mapping[str, str], after: Mapping[str, str]) -> List[s
     return [f"{label}: {before.get(label, 'none')} -> {after.get(label, 'none')}" for label in changed]
 
 
-def _check_missing_from_run(comparison: Comparison) -> Results:
+def _check_missing_from_run(comparison: Comparison) -> Iterator[NotChecked]:
     """Report as not checked each measurement of the baseline that has no counterpart in this run.
 
     Each keeps the run from passing, unless --only or --quick left it out.
