@@ -116,6 +116,7 @@ def render(
         "user_env": variables.user_env(spec_file),
     }
     files = {"Dockerfile": _templates().get_template("Dockerfile.j2").render(values)}
+    files[f"{FOLDER}/requirements/bytecode.py"] = _templates().get_template("bytecode.py.j2").render(values)
     for layer, text in layers.items():
         files[f"{FOLDER}/requirements/{layer}.txt"] = text
     if conda_prefixes:

@@ -55,6 +55,9 @@ def test_the_large_layers_survive_a_change_to_packages_and_code(small, engine):
     assert after[: len(before) - 1] == before[:-1]  # All but the probe.
     script = "import getpass, os, tqdm; print(getpass.getuser(), os.getgid(), os.access('/app', os.W_OK))"
     assert inside(engine, "python", "-c", script) == "user1234 99 True\n"
+    assert (
+        inside(engine, "python", "-c", "import os, tqdm; print(os.path.exists(tqdm.__cached__))") == "True\n"
+    )
 
 
 def test_a_private_index_gets_its_secrets_and_the_image_keeps_none(
