@@ -8,7 +8,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -102,6 +102,7 @@ class _LayerFolder:
 
     def __init__(self, folder: str, container: IdleContainer) -> None:
         self._folder = folder
+        self._is_on_this_machine = os.path.isdir(folder)
         self._real_folder = os.path.realpath(folder)
         self._checked_parent = folder  # Most files lie in the same folder as the one before.
         self._container = container
@@ -109,10 +110,10 @@ class _LayerFolder:
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
         if self._download is None:
-            try:
-                return _read_regular_file(self._open(path), size)
-            except OSError:
-                self._download = DownloadedFolder(self._container.download(self._folder))
+            if self._is_on_this_machine:
+                with suppress(OSError):
+                    return _read_regular_file(self._open(path), size)
+            self._download = DownloadedFolder(self._container.download(self._folder))
         return self._download.read(path)
 
     def _open(self, path: str) -> int:
