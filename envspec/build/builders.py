@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
@@ -99,7 +100,11 @@ def find_builder(name: str | None) -> Builder:
 
 def _inspect_docker() -> Builder:
     """Find out which builder `docker build` would use, and whether that can fix file times."""
-    versions = _query("docker", "version", "--format", "{{.Client.Version}} {{.Server.Version}}").split()
+    # These are asked side by side, since in turn they would be a third of a cached build.
+    with ThreadPoolExecutor() as pool:
+        asked_store = pool.submit(_query, "docker", "info", "--format", "{{.DriverStatus}}")
+        asked_buildx = pool.submit(_inspect_buildx)
+        versions = _query("docker", "version", "--format", "{{.Client.Version}} {{.Server.Version}}").split()
     if len(versions) < 2:
         advice = "start Docker, point DOCKER_HOST at an engine, or use --builder buildah"
         raise Unavailable("engine", f"no Docker engine answers: {advice}")
@@ -107,18 +112,25 @@ def _inspect_docker() -> Builder:
     if os.environ.get("DOCKER_BUILDKIT") == "0":
         return Builder("docker", server, mounts_secrets=False)
 
-    # `docker build` ignores `buildx use`. Only this variable takes it away from the context's own builder.
-    instance = os.environ.get("BUILDX_BUILDER") or _query("docker", "context", "show").strip() or "default"
-    buildx = _output_of("docker", "buildx", "inspect", "--bootstrap", instance)
+    buildx = asked_buildx.result()
     if buildx is None:  # no buildx plugin
         # BuildKit was built into the client until Docker 23.
         return Builder("docker", server, mounts_secrets=(18, 9) <= numbers(client) < (23,))
     if not re.search(r"^Driver:\s*docker$", buildx, re.MULTILINE):  # BuildKit runs outside the engine.
         return Builder("docker", server, "export" if _may_rewrite_times(buildx) else None, must_load=True)
-    if "containerd.snapshotter" not in _query("docker", "info", "--format", "{{.DriverStatus}}"):
+    if "containerd.snapshotter" not in asked_store.result():
         return Builder("docker", server, classic_store=True)
     # BuildKit 0.13 came with Docker 26. Its own version is no guide: Debian's build reports v0.0.0+unknown.
     return Builder("docker", server, "export" if numbers(server) >= (26,) else None)
+
+
+def _inspect_buildx() -> str | None:
+    """What `buildx inspect` says of the builder that `docker build` uses. None if it uses no buildx."""
+    if os.environ.get("DOCKER_BUILDKIT") == "0":
+        return None
+    # `docker build` ignores `buildx use`. Only this variable takes it away from the context's own builder.
+    instance = os.environ.get("BUILDX_BUILDER") or _query("docker", "context", "show").strip() or "default"
+    return _output_of("docker", "buildx", "inspect", "--bootstrap", instance)
 
 
 def _may_rewrite_times(buildx: str) -> bool:

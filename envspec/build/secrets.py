@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
-
 from envspec.build.render import SECRET_TARGETS
 from envspec.build.sources import own_index, plain_http_hosts
 from envspec.core.errors import InvalidInput
@@ -52,6 +50,8 @@ def build_access(spec_file: SpecFile, lock: Lock, given: Mapping[str, bytes], ca
     secrets = dict(given)
     arguments = _mirror_arguments(lock)
     if "ca" in secrets:
+        from requests.utils import DEFAULT_CA_BUNDLE_PATH  # Late, since `requests` is slow to load.
+
         # pip trusts only the bundle that it is given, and other indexes are public.
         secrets["ca"] += b"\n" + Path(DEFAULT_CA_BUNDLE_PATH).read_bytes()
     if "pip.conf" in secrets:

@@ -19,7 +19,7 @@ T = TypeVar("T")
 FETCH_AGAIN = "pull, save or copy the image again"
 # Hashing the inflated bytes as well is slow, so a larger layer is checked by its stored digest alone.
 _DIFF_ID_UP_TO = 256 << 20
-_WORKERS = 3  # Each holds some 30 MB of chunks.
+_WORKERS = 3  # Each holds some 20 MB of chunks and spools.
 
 
 class DamagedLayer(InvalidInput):

@@ -24,7 +24,7 @@ from envspec.oci.layers import Image, Layer
 from envspec.oci.layout import folder_blob_finder, read_by_digest
 from envspec.oci.limits import Damaged, Meter
 from envspec.oci.manifests import CheckedConfig
-from envspec.oci.streams import tap
+from envspec.oci.streams import CHUNK, tap
 
 _CONTENT_STORE = "io.containerd.content.v1.content"
 _SYSTEM_CONTAINERD = "/var/lib/containerd"
@@ -134,7 +134,7 @@ def _read_regular_file(descriptor: int, size: int) -> Iterator[bytes]:
     """Yield `size` bytes, or none if it is no regular file. The layer's digest then shows the lack."""
     try:
         if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            while size and (chunk := os.read(descriptor, min(size, tar_split.CHUNK))):
+            while size and (chunk := os.read(descriptor, min(size, CHUNK))):
                 size -= len(chunk)
                 yield chunk
     finally:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-CHUNK = 2 << 20
+CHUNK = 512 << 10
 _CHUNKS_AHEAD = 4
 
 

@@ -14,8 +14,8 @@ from isal import igzip, isal_zlib
 from envspec.oci import tar
 from envspec.oci.blobs import Chunks
 from envspec.oci.limits import Damaged
+from envspec.oci.streams import CHUNK
 
-CHUNK = 512 << 10  # Less than other streams' chunks, since these layers are many and read side by side.
 _ZLIB_ERROR = cast(type[Exception], isal_zlib.error)
 _RAW_BYTES = 2  # The type of a line that holds headers and padding. Any other line names a file.
 
