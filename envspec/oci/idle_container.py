@@ -1,13 +1,12 @@
-"""A container that is never started, through which the engine sends folders of its storage.
+"""Containers that are never started, through which the engine sends folders of its storage.
 
 `docker cp` reads a container's mounts whether or not it runs. So a user who has only the engine's API, which
 would send the same bytes through `docker save`, gets each layer by itself and at once.
 """
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from tempfile import TemporaryFile
 
@@ -21,26 +20,29 @@ from envspec.oci.streams import CHUNK, ByteStream, tap
 _MOUNTS = "/.envspec"
 
 
-class IdleContainer:
-    """It is created when first needed, with `folders` of the engine's machine mounted read-only."""
+class IdleContainers:
+    """They are created as needed, with `folders` of the engine's machine mounted read-only.
+
+    The engine sends one archive at a time from a container, so each reading thread has its own.
+    """
 
     def __init__(self, image_id: str, folders: Sequence[str], meter: Meter) -> None:
         self._image_id = image_id
         self._folders = folders
         self._meter = meter
-        self._lock = threading.Lock()
-        self._creation: Future[str] | None = None
+        self._names: list[str] = []
+        self._in_use: set[str] = set()
+        # One thread creates and removes them all. Ctrl-C does not interrupt it, and exit waits for it.
+        self._manager = ThreadPoolExecutor(1)
 
     def download(self, path: str) -> Chunks:
         """Yield a tar archive of a file or folder of the engine's machine."""
-        with self._lock:
-            self._meter.stop_if_cancelled()  # Otherwise a late thread could create one after `remove`.
-            if self._creation is None:
-                # Ctrl-C interrupts only the main thread, so in another the engine's answer is never lost.
-                self._creation = ThreadPoolExecutor(1).submit(self._create)
-            creation = self._creation
-        with closing(download(f"containers/{creation.result()}/archive", path=_MOUNTS + path)) as chunks:
-            yield from tap(chunks, lambda chunk: self._meter.stop_if_cancelled())
+        name = self._manager.submit(self._take).result()
+        try:
+            with closing(download(f"containers/{name}/archive", path=_MOUNTS + path)) as chunks:
+                yield from tap(chunks, lambda chunk: self._meter.stop_if_cancelled())
+        finally:
+            self._in_use.discard(name)
 
     def read_file(self, path: str) -> Iterator[bytes]:
         with closing(self.download(path)) as chunks:
@@ -49,14 +51,27 @@ class IdleContainer:
                 yield from stream.chunks(member.stored_size)
 
     def remove(self) -> None:
-        """Remove the container, if there is one. A later download creates another."""
-        with self._lock:
-            creation, self._creation = self._creation, None
-        if creation and not creation.exception():
-            with suppress(Unavailable), connect() as client:
-                client.api.remove_container(creation.result(), v=True, force=True)
+        """Remove the containers, if there are any. A later download creates another."""
+        self._manager.submit(self._remove_all).result()
 
-    def _create(self) -> str:
+    def _take(self) -> str:
+        """Return the name of a container that is sending nothing."""
+        self._meter.stop_if_cancelled()  # Otherwise a late thread could create one after `remove`.
+        name = next((name for name in self._names if name not in self._in_use), None)
+        if name is None:
+            name = f"envspec-read-{os.urandom(6).hex()}"
+            self._names.append(name)
+            self._create(name)
+        self._in_use.add(name)
+        return name
+
+    def _remove_all(self) -> None:
+        while self._names:
+            name = self._names.pop()
+            with suppress(Unavailable), connect() as client:
+                client.api.remove_container(name, v=True, force=True)
+
+    def _create(self, name: str) -> None:
         from docker.types import Mount
 
         mounts = [Mount(_MOUNTS + folder, folder, type="bind", read_only=True) for folder in self._folders]
@@ -66,13 +81,12 @@ class IdleContainer:
             settings = client.api.create_host_config(
                 mounts=mounts, tmpfs=dict.fromkeys(volumes, ""), network_mode="none"
             )
-            created = client.api.create_container(
+            client.api.create_container(
                 self._image_id,
-                name=f"envspec-read-{os.urandom(6).hex()}",
+                name=name,
                 entrypoint=[f"{_MOUNTS}/never-started"],
                 host_config=settings,
             )
-        return str(created["Id"])
 
 
 class DownloadedFolder:

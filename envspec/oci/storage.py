@@ -19,7 +19,7 @@ from envspec.oci import tar_split
 from envspec.oci.blobs import Blob, Chunks, check_digest, digest_of
 from envspec.oci.cache import Cache
 from envspec.oci.engine import LocalImage, connect
-from envspec.oci.idle_container import DownloadedFolder, IdleContainer
+from envspec.oci.idle_container import DownloadedFolder, IdleContainers
 from envspec.oci.layers import Image, Layer
 from envspec.oci.layout import folder_blob_finder, read_by_digest
 from envspec.oci.limits import Damaged, Meter
@@ -47,7 +47,7 @@ class ClassicStore:
         self._meter = meter
         # A layer's folder is ROOT/overlay2/NAME/diff.
         self._records = posixpath.normpath(f"{local.layer_folders[0]}/../../../image/overlay2")
-        self._container = IdleContainer(local.id, [self._records, *local.layer_folders], meter)
+        self._containers = IdleContainers(local.id, [self._records, *local.layer_folders], meter)
 
     def image(self, platform: str | None, cache: Cache) -> Image:
         """Return the image, with no layer read yet."""
@@ -64,7 +64,7 @@ class ClassicStore:
         return replace(config.make_image(layers), close=self.close)
 
     def close(self) -> None:
-        self._container.remove()
+        self._containers.remove()
 
     def _config(self, cache: Cache) -> bytes:
         """The image's ID is the digest of its config."""
@@ -84,14 +84,14 @@ class ClassicStore:
         is_readable = os.access(path, os.R_OK)
         with open(path, "rb") if is_readable else TemporaryFile() as record:
             if not is_readable:
-                record.writelines(self._container.read_file(path))
+                record.writelines(self._containers.read_file(path))
                 record.seek(0)
             yield record
 
     def _layer_chunks(self, chain_id: str, folder: str) -> Chunks:
         with (
             self._open_record(f"layerdb/{chain_id.replace(':', '/')}/tar-split.json.gz") as record,
-            closing(_LayerFolder(folder, self._container)) as files,
+            closing(_LayerFolder(folder, self._containers)) as files,
         ):
             archive = tar_split.assemble(record, files.read)
             yield from tap(archive, lambda chunk: self._meter.count_stored(len(chunk)))
@@ -100,12 +100,12 @@ class ClassicStore:
 class _LayerFolder:
     """A layer's files: from the disk, and from the engine once one of them cannot be opened."""
 
-    def __init__(self, folder: str, container: IdleContainer) -> None:
+    def __init__(self, folder: str, containers: IdleContainers) -> None:
         self._folder = folder
         self._is_on_this_machine = os.path.isdir(folder)
         self._real_folder = os.path.realpath(folder)
         self._checked_parent = folder  # Most files lie in the same folder as the one before.
-        self._container = container
+        self._containers = containers
         self._download: DownloadedFolder | None = None
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
@@ -113,7 +113,7 @@ class _LayerFolder:
             if self._is_on_this_machine:
                 with suppress(OSError):
                     return _read_regular_file(self._open(path), size)
-            self._download = DownloadedFolder(self._container.download(self._folder))
+            self._download = DownloadedFolder(self._containers.download(self._folder))
         return self._download.read(path)
 
     def _open(self, path: str) -> int:
