@@ -353,6 +353,12 @@ def test_a_python_that_is_built_from_source_is_not_the_distributions(project, fo
     assert project.environment(text).python == python
 
 
+@pytest.mark.parametrize(("flavour", "errors"), [("runtime", ["cudnn-mismatch"]), ("cudnn8-runtime", [])])
+def test_the_bases_cudnn_serves_where_pip_takes_another_major(project, flavour, errors):
+    text = f"FROM nvidia/cuda:11.8.0-{flavour}-ubuntu22.04\nRUN pip install 'jax[cuda11_pip]==0.4.13'"
+    assert project.audit(text).rules("error") == errors
+
+
 def test_poetry_installs_into_the_venv_of_its_folder(project):
     steps = "COPY . .\nRUN python3 -m venv .venv && poetry install && .venv/bin/pip install torch"
     files = {"pyproject.toml": '[tool.poetry.dependencies]\ntorch = "2.5.1"\n'}

@@ -12,7 +12,7 @@ from envspec.knowledge.rows import Build
 from envspec.model import Fact, GpuPackage, other_vendor
 from envspec.subjects.dockerfile.facts.libraries import InstalledSoftware, release_of
 from envspec.subjects.dockerfile.state import PredictedFramework
-from envspec.subjects.dockerfile.system import ProvidedLibrary
+from envspec.subjects.dockerfile.system import ProvidedLibrary, system_libraries
 
 
 def framework_package(framework: PredictedFramework, installed: InstalledSoftware) -> GpuPackage:
@@ -75,7 +75,17 @@ class _LoadedLibrary(NamedTuple):
         allowed = self._range_for_pip()
         if without_libraries or allowed is None:  # pip has no wheel to choose for it.
             return self.built_with
-        return Fact(self._newest_release_in(allowed), source="the newest wheel that it allows")
+        newest = Fact(self._newest_release_in(allowed), source="the newest wheel that it allows")
+        return self._system_cudnn_in_place_of(newest.value) or newest
+
+    def _system_cudnn_in_place_of(self, wheel: str | None) -> Fact[str] | None:
+        """The system's cuDNN, if it has the soname that the framework opens and the wheel has another."""
+        major = numbers(self.built_with.value or "")[:1]
+        if self.key == "cudnn" and wheel and numbers(wheel)[:1] != major:
+            for copy in system_libraries(self.installed.image):
+                if copy.library_name == "cudnn" and numbers(copy.version or "")[:1] == major:
+                    return release_of(copy)
+        return None
 
     def _pinned_wheel(self) -> ProvidedLibrary | None:
         """NVIDIA's wheel of the library for the build's CUDA major, if a step pins it and pip keeps it."""
