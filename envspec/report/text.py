@@ -118,6 +118,8 @@ def describe_change(measurement: Measurement) -> str:
     if not measurement.baseline:
         return ""
     change = measurement.value / measurement.baseline - 1
+    if "pairs" in measurement.extra:  # The pairs were judged, and their ratio may differ from the medians'.
+        change = measurement.extra["loss"]["estimate"] * (-1 if measurement.better == "higher" else 1)
     if abs(change) < 0.005:
         return "the same"
     direction = "higher" if change > 0 else "lower"
