@@ -155,16 +155,22 @@ def torch_files(version, cuda, nccl, tqdm):
         f"{SITE}/torch/lib/libtorch_global_deps.so": library(needs=needs),
         f"{SITE}/torch/lib/libtorch_cuda.so": library("libtorch_cuda.so", needs=needs),
     }
-    return stacks.base() | stacks.torch(version, cuda) | libraries | stacks.wheel("tqdm", tqdm)
+    return stacks.torch(version, cuda) | libraries | stacks.wheel("tqdm", tqdm)
+
+
+def upgraded_images():
+    """The files and the variables of each image, without their base."""
+    plugin = {f"{SYSTEM}/libnccl-net.so": library("libnccl-net.so")}
+    return {
+        "old": (torch_files("1.9.1", "11.1", "2.7.8", "4.62.3") | plugin, {"NCCL_MIN_NRINGS": "4"}),
+        "new": (torch_files("1.13.1", "11.7", "2.14.3", "4.65.0"), {}),
+    }
 
 
 def test_seven_times_slower_after_an_upgrade(example):
     example.open("Seven times slower after an upgrade")
-    plugin = {f"{SYSTEM}/libnccl-net.so": library("libnccl-net.so")}
-    save_image(
-        "old.tar", torch_files("1.9.1", "11.1", "2.7.8", "4.62.3"), plugin, env={"NCCL_MIN_NRINGS": "4"}
-    )
-    save_image("new.tar", torch_files("1.13.1", "11.7", "2.14.3", "4.65.0"))
+    for name, (files, variables) in upgraded_images().items():
+        save_image(f"{name}.tar", stacks.base() | files, env=variables)
     # tests/e2e/test_diff.py does this with two real releases.
     changes = [each["name"] for each in example.run("diff")["changes"]]
     assert changes == ["torch", "cuda", "nccl", "libnccl-net", "NCCL_MIN_NRINGS", "tqdm"]
@@ -185,6 +191,9 @@ def test_seven_times_slower_after_an_upgrade(example):
     assert after.rules("error") == ["throughput-regression"]
     assert after.measured("data-parallel")["baseline"] == 2.34e6
     assert after.detail("NCCL in data-parallel") == "not used"
+
+    # This needs an engine, so tests/e2e/test_bisect.py runs it.
+    assert example.waiting.pop(0)[0].startswith("envspec bisect")
 
     healthy = example.run("explain")
     assert (healthy["verdict"], healthy.rules("warning")) == ("pass", [])

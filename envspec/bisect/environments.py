@@ -24,7 +24,7 @@ from envspec.bisect.mixtures import (
     texts_of,
     variable_parts,
 )
-from envspec.bisect.releases import find_wheel, resolver_of
+from envspec.bisect.releases import resolver_of, wheel_line
 from envspec.bisect.trials import fingerprint
 from envspec.build.local_sources import copy_source
 from envspec.build.render import requirement_for
@@ -139,8 +139,7 @@ class LockWorkshop:
     def _line(self, part: Part, value: Value, python: str) -> str:
         hashes = self._hashes.get((part, value, python))
         if hashes is None and not value.build:
-            wheel = find_wheel(self.resolver_for(python), part.name.removesuffix(_APART), value.text)
-            return f"{wheel.name} @ {wheel.url} --hash={wheel.digest}"
+            return wheel_line(self.resolver_for(python), part.name.removesuffix(_APART), value.text)
         return " ".join([self._lines[part, value], *(f"--hash={digest}" for digest in hashes or ())])
 
     def _variables(self, mixture: Mixture, folder: str) -> dict[str, str | None]:

@@ -31,7 +31,7 @@ from envspec.bisect.mixtures import (
     texts_of,
     variable_parts,
 )
-from envspec.bisect.releases import find_wheel, resolver_of
+from envspec.bisect.releases import resolver_of, wheel_line
 from envspec.bisect.running import run_to_end
 from envspec.bisect.trials import fingerprint
 from envspec.core.errors import Unavailable
@@ -75,6 +75,7 @@ class ImageWorkshop:
         self._client, self._spec, self._scratch = client, spec, scratch
         self._labels = {LABEL: scratch.parent.name}
         self.resolver_for = cache(self._make_resolver)
+        self._is_from_index = cache(self._compare_with_index)
         good, bad = (self._read(image, subject) for image, subject in images)
         self.ends = Ends(_with_packages(good, other=bad), _with_packages(bad, other=good))
 
@@ -129,7 +130,8 @@ class ImageWorkshop:
                     container.put_archive("/", stream)
             if replaced:
                 _run_helper(container)
-            return str(container.commit(conf=config).id)
+            with uninterrupted():  # The engine would finish it after the clean-up.
+                return str(container.commit(conf=config).id)
 
     def _archive(self, part: Part, mixture: Mixture, base: End) -> Path:
         """A package's files: from the end that has it, or else from the index, for the base's Python."""
@@ -140,18 +142,36 @@ class ImageWorkshop:
             if end.python == base.python or not in_image.is_for_one_python(end.packages[part.name]):
                 self._fetch(end.mixture[BASE].build, end.subject, ["pack", part.name], archive)
                 return archive
-        resolver = self.resolver_for(base.python)
-        wheel = find_wheel(resolver, part.name, mixture[part].text)
-        with tempfile.TemporaryDirectory(dir=self._scratch) as prefix:
-            options = [f"--prefix={prefix}", *resolver.target_options]
-            try:
-                resolver.install([f"{wheel.name} @ {wheel.url} --hash={wheel.digest}"], options)
-            except NoSolution as why:
-                raise CannotAssemble(str(why)) from None
-            packages = in_image.list_packages([str(site) for site in Path(prefix).glob("lib*/*/*-packages")])
-            with archive.open("wb") as stream:
-                in_image.pack(part.name, packages[part.name], stream)
+        # Anyone may publish under the name of a private package, and a vendor's build is not the index's.
+        owners = [end for end in self.ends if part in end.mixture]
+        if owners and not self._is_from_index(part.name, owners[-1].python):
+            raise CannotAssemble(f"the {part.name} in {owners[-1].subject.name} is not the index's")
+        with (
+            self._downloaded(part.name, mixture[part].text, base.python) as installed,
+            archive.open("wb") as stream,
+        ):
+            in_image.pack(part.name, installed, stream)
         return archive
+
+    def _compare_with_index(self, name: str, python: str) -> bool:
+        """Whether the index has the very files of this package that an end with this Python has."""
+        ends = [end for end in self.ends if end.python == python and name in end.packages]
+        with self._downloaded(name, ends[-1].packages[name].version, python) as installed:
+            return installed.content == ends[-1].packages[name].content
+
+    @contextmanager
+    def _downloaded(self, name: str, version: str, python: str) -> Iterator[Installed]:
+        """Unpack the index's wheel on this machine, which runs none of it."""
+        with tempfile.TemporaryDirectory(dir=self._scratch) as prefix:
+            try:
+                resolver = self.resolver_for(python)
+                resolver.install(
+                    [wheel_line(resolver, name, version)], [f"--prefix={prefix}", *resolver.target_options]
+                )
+            except (NoSolution, Unavailable) as why:
+                raise CannotAssemble(str(why)) from None
+            sites = [*Path(prefix).glob("lib*/*/*-packages"), *Path(prefix).glob("[Ll]ib/*-packages")]
+            yield in_image.list_packages(list(map(str, sites)))[name]
 
     def _fetch(self, image: str, subject: Subject, arguments: Sequence[str], destination: Path) -> None:
         """Run in_image.py in an image, and copy out the file that it writes."""

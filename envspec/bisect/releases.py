@@ -12,7 +12,7 @@ from envspec.bisect.groups import meets, required_names
 from envspec.bisect.mixtures import CannotAssemble, End, Ends, Mixture, Part, Value, package, texts_of
 from envspec.build.wheels import LockJob, Memory, with_makers_index
 from envspec.core.versions import is_version, shorten
-from envspec.index.resolve import NoSolution, ResolvedPackage, Resolver, exactly, with_patch
+from envspec.index.resolve import NoSolution, Resolver, exactly, with_patch
 from envspec.index.settings import index_settings
 from envspec.knowledge.packages import known_package
 from envspec.model import MACHINES
@@ -45,14 +45,15 @@ def resolver_of(
     return resolver
 
 
-def find_wheel(resolver: Resolver, name: str, version: str) -> ResolvedPackage:
-    """The index's wheel of this very release. Raises CannotAssemble if it has none."""
+def wheel_line(resolver: Resolver, name: str, version: str) -> str:
+    """The requirement for the index's wheel of this very release. Raises CannotAssemble if it has none."""
     alone = replace(resolver, options=(*resolver.options, "--no-deps"), overrides=())
     try:
-        return alone.resolve([exactly(f"{name}=={version}")], only_binary=[name])[name]
+        wheel = alone.resolve([exactly(f"{name}=={version}")], only_binary=[name])[name]
     except NoSolution:
         python = resolver.python.removesuffix(".99")
         raise CannotAssemble(f"the index has no wheel of {name} {version} for Python {python}") from None
+    return f"{name} @ {wheel.url} --hash={wheel.digest}"
 
 
 def leading_package(members: Sequence[Part], ends: Ends) -> str | None:

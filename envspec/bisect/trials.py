@@ -1,14 +1,14 @@
 """Running each mixture once, and keeping the results, so that an interrupted search resumes."""
 
-import fcntl
 import hashlib
 import json
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from envspec.bisect.groups import loading_error
 from envspec.bisect.mixtures import CannotAssemble, Ends, Mixture, Part, Place, Workshop, differences, shown
@@ -64,10 +64,7 @@ def search_folder(identity: str) -> Iterator[Path]:
         fix = "point ENVSPEC_CACHE_DIR at a folder that can be written"
         raise InvalidInput(f"cannot write it: {error.strerror}", fix, str(folder)) from None
     with guard:
-        try:
-            fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Unavailable("bisect", "the cause: another process is running this same search") from None
+        _refuse_second_process(guard)
         shutil.rmtree(scratch, ignore_errors=True)  # A search that was killed has left it.
         scratch.mkdir()
         try:
@@ -76,6 +73,17 @@ def search_folder(identity: str) -> Iterator[Path]:
             shutil.rmtree(scratch if (folder / _JOURNAL).exists() else folder, ignore_errors=True)
             raise
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _refuse_second_process(guard: TextIO) -> None:
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    try:
+        fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Unavailable("bisect", "the cause: another process is running this same search") from None
 
 
 class Trials:

@@ -21,6 +21,7 @@ from envspec.core.wording import name_some, plural
 from envspec.diff.change import Change
 from envspec.diff.ranking import rank_changes
 from envspec.model import Report
+from envspec.solve.team import with_matrix_status
 from envspec.spec.load import SpecFile, load_spec
 from envspec.spec.lock import lock_text
 from envspec.subjects import FILES, LOCK, PIPE, kind_of
@@ -138,7 +139,7 @@ def _search(workshop: Workshop, test: Test, scratch: Path, options: BisectOption
         digest=ends.bad.subject.digest,
         device=None if options.command else options.device,
         not_checked=(*not_checked, *search.not_checked, *_untried(ends, ranked)),
-        stack=ends.bad.subject.stack,
+        stack=with_matrix_status(ends.bad.subject.stack, None, ())[0],
         summary=answer.summary(search) or f"no culprit among {plural(len(ends.changes), 'change')}",
         details=(*answer.culprit_rows(search, ends, suspects), *answer.step_rows(trials.steps)),
         extra={
@@ -166,6 +167,8 @@ def _untried(ends: Ends, ranked: Sequence[Change]) -> Iterator[NotChecked]:
     """Say what differs between two locks, and is not part of a virtual environment."""
     if ends.bad.subject.kind != "lock":
         return
+    if alone := [end.subject.name for end in ends if not _spec_beside(end.subject.name)]:
+        yield NotChecked("settings", f"a change of variables, since no spec lies beside {' or '.join(alone)}")
     if names := [change.name for change in within_base(ends, ranked) if change.name != "python"]:
         why = f"the changes that only an image has: {name_some(names)} (build both, and bisect the images)"
         yield NotChecked("base", why)
