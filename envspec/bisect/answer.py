@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from envspec.bisect.culprits import Culprit, Search
 from envspec.bisect.groups import is_pinned_by_another
-from envspec.bisect.mixtures import BASE, Ends, Part, differences, shown
+from envspec.bisect.mixtures import BASE, PYTHON, Ends, Part, differences, shown
 from envspec.bisect.trials import Step
 from envspec.core.findings import Evidence, Json
 from envspec.core.wording import name_some
@@ -59,7 +59,8 @@ def pins(search: Search, ends: Ends) -> list[str]:
     """The edits to BAD's spec that give the mixture with which the answer was confirmed."""
     main = [culprit.parts[0] for cause in search.causes for culprit in cause]
     undone = differences(search.cured, ends.bad.mixture)
-    parts = list(dict.fromkeys([*main, *undone]))
+    # What BAD had dropped comes back with the package that needs it.
+    parts = list(dict.fromkeys([*main, *(part for part in undone if part in ends.bad.mixture)]))
     if any(known_package(part.name).framework for part in parts):  # A framework brings its own libraries.
         parts = [
             part for part in parts if known_package(part.name).layer not in ("cuda", "framework")
@@ -73,9 +74,9 @@ def _pin(part: Part, search: Search, ends: Ends, undone: Sequence[Part]) -> str:
         return f"take {part.name} out of `{key}`"
     if part.kind == "variable":
         return f"env: {{{part.name}: {json.dumps(shown(part, value))}}}"
-    if part.kind == "base":
-        if value.text.startswith("Python "):
-            return f'python: "{value.text.removeprefix("Python ")}"'
+    if part == PYTHON:
+        return f'python: "{value.text}"'
+    if part == BASE:
         return f"keep the base and the system packages of {value.text}"
     if value.build:
         return f"keep the build of {part.name} {value.text} that {ends.good.subject.name} has"

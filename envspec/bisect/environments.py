@@ -12,7 +12,7 @@ from pathlib import Path
 
 from envspec.bisect.in_image import list_packages
 from envspec.bisect.mixtures import (
-    BASE,
+    PYTHON,
     CannotAssemble,
     End,
     Ends,
@@ -77,7 +77,7 @@ class LockWorkshop:
         )
         subject.listings = replace(subject.listings, settings=settings)
         python = shorten(lock.python, 2)
-        mixture = {BASE: Value(f"Python {python}"), **variable_parts(variables)}
+        mixture = {PYTHON: Value(python), **variable_parts(variables)}
         for wheel in lock.wheels:
             part = package(wheel.name + _APART if wheel.layer == "apart" else wheel.name)
             line, build = self._requirement(wheel, subject.name, spec)
@@ -119,7 +119,7 @@ class LockWorkshop:
 
     @contextmanager
     def assemble(self, mixture: Mixture) -> Iterator[Place]:
-        python = mixture[BASE].text.removeprefix("Python ")
+        python = mixture[PYTHON].text
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             _create_environment(python, folder)
             parts = [part for part in mixture if part.kind == "package"]

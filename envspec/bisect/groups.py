@@ -47,13 +47,13 @@ def _ties_within(own: End, other: End) -> Iterator[Tie]:
         yield from _ties_by_requirements(name, own, other)
         yield from _ties_to_frameworks(name, own, other)
         if installed.from_conda or (is_for_one_python(installed) and own.python != other.python):
-            yield Tie(package(name), BASE, is_firm=False)
+            yield Tie(package(name), own.base, is_firm=False)
         for successor in _successors(name, own, other):
             yield Tie(package(name), package(successor), is_firm=True)
             yield Tie(package(successor), package(name), is_firm=True)
     for part, value in own.mixture.items():
         if part.kind == "variable" and value.text.startswith("/"):  # It names the base's files.
-            yield from (Tie(part, BASE, is_firm=False), Tie(BASE, part, is_firm=False))
+            yield from (Tie(part, own.base, is_firm=False), Tie(own.base, part, is_firm=False))
 
 
 def _successors(name: str, own: End, other: End) -> Iterator[str]:
@@ -77,11 +77,11 @@ def _ties_by_requirements(name: str, own: End, other: End) -> Iterator[Tie]:
             continue
         needed = canonicalize_name(requirement.name)
         if needed == "python":
-            yield Tie(package(name), BASE, is_firm=True)
+            yield Tie(package(name), own.base, is_firm=True)
             continue
         yield Tie(package(name), package(needed), is_firm=not _is_same_abi(needed, own, other))
         if own.python != other.python and "python_" in str(requirement.marker):
-            yield Tie(BASE, package(needed), is_firm=True)
+            yield Tie(own.base, package(needed), is_firm=True)
 
 
 def _ties_to_frameworks(name: str, own: End, other: End) -> Iterator[Tie]:

@@ -15,8 +15,8 @@ class Part(NamedTuple):
     name: str
 
 
-# Of an image, all that is no Python package or variable. Of a lock, only its Python can be tried.
-BASE = Part("base", "base")
+BASE = Part("base", "base")  # of an image: all that is no Python package or variable
+PYTHON = Part("base", "python")  # of a lock: the one part of its base that a virtual environment has
 
 
 class Value(NamedTuple):
@@ -33,6 +33,10 @@ class End(NamedTuple):
     subject: Subject
     mixture: Mixture
     packages: Mapping[str, Installed]
+
+    @property
+    def base(self) -> Part:
+        return BASE if BASE in self.mixture else PYTHON
 
     @property
     def python(self) -> str:
@@ -56,7 +60,7 @@ class Ends(NamedTuple):
         return [end for end in self if end.mixture.get(part) == mixture.get(part)]
 
     def base_of(self, mixture: Mixture) -> End:
-        return self.having(BASE, mixture)[0]
+        return self.having(self.good.base, mixture)[0]
 
 
 class Place(NamedTuple):

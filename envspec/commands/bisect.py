@@ -169,6 +169,6 @@ def _untried(ends: Ends, ranked: Sequence[Change]) -> Iterator[NotChecked]:
         return
     if alone := [end.subject.name for end in ends if not _spec_beside(end.subject.name)]:
         yield NotChecked("settings", f"a change of variables, since no spec lies beside {' or '.join(alone)}")
-    if names := [change.name for change in within_base(ends, ranked) if change.name != "python"]:
+    if names := [change.name for change in within_base(ends, ranked)]:
         why = f"the changes that only an image has: {name_some(names)} (build both, and bisect the images)"
         yield NotChecked("base", why)
