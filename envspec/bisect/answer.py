@@ -8,6 +8,7 @@ from envspec.bisect.groups import is_pinned_by_another
 from envspec.bisect.mixtures import BASE, PYTHON, Ends, Part, differences, shown
 from envspec.bisect.trials import Step
 from envspec.core.findings import Evidence, Json
+from envspec.core.secrets import MASK
 from envspec.core.wording import name_some
 from envspec.knowledge.packages import known_package
 
@@ -43,9 +44,12 @@ def culprit_rows(search: Search, ends: Ends, in_base: Sequence[str]) -> Iterator
             lines = [_describe(main, culprit)]
             good, bad = (end.mixture.get(main) for end in ends)
             if (good, bad) != culprit.values(main):
-                lines.append(f"the first bad release from {shown(main, good)} to {shown(main, bad)}")
+                lines.append(f"narrowed from {shown(main, good)} -> {shown(main, bad)}")
             if others:
                 lines.append(f"it moves only with {name_some([part.name for part in others])}")
+            if BASE in culprit.parts:
+                names = " ".join(end.subject.name for end in ends)
+                lines.append(f"the system packages, Python or your own files: `envspec diff --files {names}`")
             if BASE in culprit.parts and in_base:
                 lines.append(f"the suspects in it: {name_some(in_base)}")
             if partners := [each.parts[0].name for each in cause if each is not culprit]:
@@ -57,8 +61,8 @@ def culprit_rows(search: Search, ends: Ends, in_base: Sequence[str]) -> Iterator
 
 def pins(search: Search, ends: Ends) -> list[str]:
     """The edits to BAD's spec that give the mixture with which the answer was confirmed."""
-    main = [culprit.parts[0] for cause in search.causes for culprit in cause]
     undone = differences(search.cured, ends.bad.mixture)
+    main = [culprit.parts[0] for cause in search.causes for culprit in cause if culprit.parts[0] in undone]
     # What BAD had dropped comes back with the package that needs it.
     parts = list(dict.fromkeys([*main, *(part for part in undone if part in ends.bad.mixture)]))
     if any(known_package(part.name).framework for part in parts):  # A framework brings its own libraries.
@@ -73,18 +77,20 @@ def _pin(part: Part, search: Search, ends: Ends, undone: Sequence[Part]) -> str:
     if value is None:
         return f"take {part.name} out of `{key}`"
     if part.kind == "variable":
-        return f"env: {{{part.name}: {json.dumps(shown(part, value))}}}"
+        text = shown(part, value)
+        wanted = f"the value that {ends.good.subject.name} has" if text == MASK else json.dumps(text)
+        return f"in `env`, set {part.name} to {wanted}"
     if part == PYTHON:
-        return f'python: "{value.text}"'
+        return f'set `python: "{value.text}"`'
     if part == BASE:
-        return f"keep the base and the system packages of {value.text}"
+        return f"go back to the base and the files of {value.text}"
     if value.build:
         return f"keep the build of {part.name} {value.text} that {ends.good.subject.name} has"
     if known_package(part.name).framework == part.name:
-        return f"framework: {part.name}=={value.text}"
+        return f"set `framework: {part.name}=={value.text}`"
     if is_pinned_by_another(part.name, value.text, ends.bad, leaving_out=[each.name for each in undone]):
         key = "overrides"
-    return f"{key}: [{part.name}=={value.text}]"
+    return f"put `{part.name}=={value.text}` in `{key}`"
 
 
 def step_rows(steps: Sequence[Step]) -> Iterator[Evidence]:

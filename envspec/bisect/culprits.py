@@ -29,12 +29,12 @@ class Culprit(NamedTuple):
 
 
 class Search:
-    """After `run`, the attributes hold what was found, even if it raised Inconclusive."""
+    """After `run`, the attributes hold what was found. If it raises Inconclusive, nothing was."""
 
     def __init__(self, workshop: Workshop, ranks: Mapping[Part, Rank], trials: Trials, scratch: Path) -> None:
         ends = workshop.ends
         self.causes: list[list[Culprit]] = []  # The culprits of one cause are harmful only together.
-        self.cured: Mixture = ends.bad.mixture  # BAD without the culprits
+        self.cured: Mixture = ends.bad.mixture  # BAD with the pins
         self.not_checked: list[NotChecked] = []
         self._ends, self._ranks, self._trials = ends, ranks, trials
         self._resolver_for, self._scratch = workshop.resolver_for, scratch
@@ -42,32 +42,49 @@ class Search:
         self._firm_ties = [tie for tie in self._ties if tie.is_firm]
 
     def run(self) -> None:
-        """Find one cause after another, until BAD without them is good."""
-        while True:
-            culprits = self._find_culprits()
+        """Find one cause after another, until BAD without them is not bad."""
+        causes: list[list[Culprit]] = []
+        pinned: list[Culprit] = []
+        outcome: Outcome = "bad"
+        while outcome == "bad":
+            culprits = self._find_culprits(self._without(pinned))
+            causes.append(culprits)
             # The answer is confirmed from both sides: it is enough to be bad, and BAD is good without it.
             if self._trials.confirm(culprits[-1].first_bad, "bad") == "skip":
                 raise Inconclusive("the answer could not be confirmed, since its trial was skipped")
-            cured = self._without(culprits)
-            outcome = self._trials.confirm(cured)
-            if outcome == "bad":  # There is a second cause, unless the test now fails whatever it is given.
+            pinned = [culprit for cause in causes for culprit in cause]
+            outcome = self._trials.confirm(self._without(pinned))
+            if outcome == "bad":
+                # Unless the test now fails whatever it is given, a release in between is bad beside BAD's
+                # other changes, or there is another cause. GOOD's own releases tell which.
                 self._trials.confirm(self._ends.good.mixture, "good")
                 self._trials.confirm(culprits[-1].first_bad, "bad")
-            self.causes.append(culprits)
-            self.cured = cured
-            if outcome == "skip":
-                why = "whether BAD is good without the culprit, since that trial was skipped"
-                self.not_checked.append(NotChecked("pin", why))
-            if outcome != "bad":
-                return
+                pinned = [culprit._replace(last_good=self._ends.good.mixture) for culprit in pinned]
+                outcome = self._trials.result(self._without(pinned)).outcome
+        if outcome == "good":
+            pinned = self._drop_needless_pins(pinned)
+        else:
+            why = "whether BAD is good without the culprit, since that trial was skipped"
+            self.not_checked.append(NotChecked("pin", why))
+        # A cause that needs no pin harms only some mixtures, and not BAD itself.
+        needed = [culprit.parts for culprit in pinned]
+        self.causes = [cause for cause in causes if any(culprit.parts in needed for culprit in cause)]
+        self.cured = self._without(pinned)
+
+    def _drop_needless_pins(self, pinned: list[Culprit]) -> list[Culprit]:
+        for culprit in pinned:
+            others = [each for each in pinned if each is not culprit]
+            if others and self._trials.result(self._without(others)).outcome == "good":
+                return self._drop_needless_pins(others)
+        return pinned
 
     def _trial(self, changes: frozenset[Part], *, expect: Outcome | None = None) -> Outcome:
         mixture = self._ends.mix(changes)
         return self._trials.confirm(mixture, expect) if expect else self._trials.result(mixture).outcome
 
-    def _find_culprits(self) -> list[Culprit]:
-        """Find one cause among the changes that are left, and narrow it as far as it goes."""
-        left = [part for part in self._ranks if self.cured.get(part) == self._ends.bad.mixture.get(part)]
+    def _find_culprits(self, still_bad: Mixture) -> list[Culprit]:
+        """Find one cause among the changes that this mixture has, and narrow it as far as it goes."""
+        left = [part for part in self._ranks if still_bad.get(part) == self._ends.bad.mixture.get(part)]
         if not left:
             raise Inconclusive("BAD is still bad without any of its changes")
         groups = make_groups(left, self._ties)
@@ -124,6 +141,9 @@ class Search:
         if untried := releases.between[low + 1 : high]:
             why = f"{name} {name_some(untried)}, which could not be tried, and may be the first bad release"
             self.not_checked.append(NotChecked("releases", why))
+        elif releases.has_one_without_wheel(mixtures[low], mixtures[high]):
+            why = f"the releases of {name} in between that have no wheel here; one may be the first bad one"
+            self.not_checked.append(NotChecked("releases", why))
         moved = differences(mixtures[low], mixtures[high])
         return Culprit([part for part in parts if part in moved], mixtures[low], mixtures[high])
 
@@ -131,7 +151,7 @@ class Search:
         """BAD with the culprits at their last good values, and without the changes that need them."""
         parts = {part for culprit in culprits for part in culprit.parts}
         for ties in (self._firm_ties, self._ties):
-            mixture = overlay(self.cured, self._ends.good.mixture, self._needing(parts, ties))
+            mixture = overlay(self._ends.bad.mixture, self._ends.good.mixture, self._needing(parts, ties))
             for culprit in culprits:
                 # A release in between may have forced others that neither end has.
                 good = culprit.last_good

@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -56,6 +57,7 @@ class LockWorkshop:
         self._lines: dict[tuple[Part, Value], str] = {}
         # A lock's hashes are those of the files for its own Python.
         self._hashes: dict[tuple[Part, Value, str], Sequence[str]] = {}
+        # Both are read before either is installed, since a build writes into its copy of a source.
         mixtures = [self._read(subject, spec) for subject, spec in zip(subjects, specs, strict=True)]
         self._variable_names = {name for mixture in mixtures for name in texts_of("variable", mixture)}
         self.ends = Ends(*map(self._install_end, subjects, mixtures))
@@ -103,7 +105,9 @@ class LockWorkshop:
             if not copy.exists():
                 copy.mkdir()
                 copy_source(source, copy, spec.folder)
-        return f"{wheel.name} @ {copy.as_uri()}", fingerprint(source)
+        files = sorted(path for path in (copy, *copy.rglob("*")) if path.is_file() and path.name != ".git")
+        content = [(path.relative_to(copy), zlib.crc32(path.read_bytes())) for path in files]
+        return f"{wheel.name} @ {copy.as_uri()}", fingerprint(content)
 
     def _install_end(self, subject: LockSubject, mixture: Mixture) -> End:
         """Install a whole lock, which fills uv's cache and shows what each package asks of the others."""

@@ -77,7 +77,15 @@ class ImageWorkshop:
         self.resolver_for = cache(self._make_resolver)
         self._is_from_index = cache(self._compare_with_index)
         good, bad = (self._read(image, subject) for image, subject in images)
+        if self._without_variables(good) == self._without_variables(bad):
+            bad = bad._replace(mixture={**bad.mixture, BASE: good.mixture[BASE]})
         self.ends = Ends(_with_packages(good, other=bad), _with_packages(bad, other=good))
+
+    def _without_variables(self, end: End) -> list[object]:
+        """An image's layers, and the settings with which it runs."""
+        found = self._client.images.get(end.mixture[BASE].build).attrs
+        config = found.get("Config") or {}
+        return [found["RootFS"], *(config.get(key) for key in ("User", "WorkingDir", "Entrypoint", "Cmd"))]
 
     def _make_resolver(self, python: str) -> Resolver:
         end = next(end for end in self.ends if end.python == python)

@@ -12,7 +12,7 @@ from envspec.bisect.groups import meets, required_names
 from envspec.bisect.mixtures import CannotAssemble, End, Ends, Mixture, Part, Value, package, texts_of
 from envspec.build.wheels import LockJob, Memory, with_makers_index
 from envspec.core.versions import is_version, shorten
-from envspec.index.resolve import NoSolution, Resolver, exactly, with_patch
+from envspec.index.resolve import NoSolution, Resolver, Unbuildable, exactly, with_patch
 from envspec.index.settings import index_settings
 from envspec.knowledge.packages import known_package
 from envspec.model import MACHINES
@@ -103,6 +103,17 @@ class Releases:
         mixture = {part: bad[part] for part in bad if part not in self._members or part.name in resolved}
         moved = [each for each in resolved.values() if each.version != versions.get(each.name)]
         return mixture | {package(each.name): Value(each.version) for each in moved}
+
+    def has_one_without_wheel(self, one: Mixture, other: Mixture) -> bool:
+        """Whether a release lies between those of two mixtures, which are neighbours among the wheels."""
+        low, high = sorted(Version(each[package(self._name)].text.partition("+")[0]) for each in (one, other))
+        options = (*self._resolver.options, "--no-deps", "--prerelease=disallow")
+        resolver = replace(self._resolver, options=options, overrides=(), runs_nothing=True)
+        try:
+            resolver.resolve([f"{self._name}>{low},<{high}"])
+        except NoSolution as why:
+            return isinstance(why, Unbuildable)
+        return True
 
     def _extras(self) -> list[str]:
         """The package's extras that both ends have in full, such as the one that brings JAX its CUDA."""

@@ -14,12 +14,13 @@ from docker.errors import APIError
 from docker.models.containers import Container
 
 from envspec.oci.engine import connect
+from envspec.probe.observe.reaper import reaping
 from envspec.verify.container import removing
 from envspec.verify.creation import ContainerRequest
 from envspec.verify.launch import ProbeLaunch
 
-_MAX_OUTPUT = 2000  # bytes
-_CANNOT_START = 127  # as a shell has it
+_MAX_OUTPUT = 1 << 16  # bytes; far more than is shown, so that a secret is whole when it is redacted
+CANNOT_START = 127  # as a shell has it
 
 
 class Ran(NamedTuple):
@@ -40,7 +41,7 @@ def run_command(command: Sequence[str], where: ProbeLaunch) -> Ran:
             except APIError as error:
                 lesser = request.after_refusal(str(error.explanation))
                 if lesser is None:
-                    return Ran(_CANNOT_START, str(error.explanation))
+                    return Ran(CANNOT_START, str(error.explanation))
                 request = lesser
 
 
@@ -58,23 +59,20 @@ def run_to_end(container: Container) -> Ran:
 
 
 def _run_here(command: Sequence[str], where: ProbeLaunch) -> Ran:
-    from envspec.probe.watch.strays import dying_with_parent  # It loads only on Linux.
-
     env = {name: value for name, value in {**os.environ, **where.env}.items() if value is not None}
     # The output goes to a file, since a process that the command leaves behind would hold a pipe open.
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile() as output, reaping() as mark:
         try:
             process = subprocess.Popen(
                 command,
-                env=env,
+                env=env | mark,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                preexec_fn=dying_with_parent(),
             )
         except OSError as error:
-            return Ran(_CANNOT_START, f"cannot start {command[0]}: {error.strerror}")
+            return Ran(CANNOT_START, f"cannot start {command[0]}: {error.strerror}")
         try:
             process.wait()
         finally:

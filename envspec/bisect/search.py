@@ -90,7 +90,8 @@ def find_cause(
     if high - low > 1 or last in skipped:
         return Cause(groups[low:high], changes, is_among=high - low > 1)
     # It is harmless alone, so it has a partner among the earlier groups, unless a trial was a fluke.
-    trial(changes, expect="bad")
+    if trial(changes, expect="bad") == "skip":
+        return Cause(groups[:high], changes, is_among=True)
     earlier = [group for group in groups[:low] if not group.needs <= last.needs]
     partner = find_cause(earlier, trial, changes_with([last]))
     return partner._replace(groups=[*partner.groups, last])

@@ -119,10 +119,11 @@ class Trials:
         if key == self._just_run or earlier is None or earlier.outcome == "skip":
             outcome = self.result(mixture).outcome
         else:
-            expect, outcome = earlier.outcome, self._run(mixture).outcome
-        if {outcome, expect} == {"good", "bad"}:
+            outcome = self._run(mixture).outcome
+        if {outcome, expect, earlier and earlier.outcome} >= {"good", "bad"}:
             title = _title(mixture, self._workshop.ends)
-            raise Inconclusive(f"the test does not repeat: {title} was {expect}, and then {outcome}")
+            before = "good" if outcome == "bad" else "bad"
+            raise Inconclusive(f"the test does not repeat: {title} was {before}, and then {outcome}")
         return outcome
 
     def _run(self, mixture: Mixture) -> Result:

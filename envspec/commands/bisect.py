@@ -16,7 +16,7 @@ from envspec.bisect.mixtures import Ends, Workshop
 from envspec.bisect.trials import Inconclusive, Test, Trials, fingerprint, search_folder
 from envspec.commands.verify import plan_launch
 from envspec.core.errors import InvalidInput, Unavailable
-from envspec.core.findings import NotChecked
+from envspec.core.findings import NotChecked, evidence_of
 from envspec.core.wording import name_some, plural
 from envspec.diff.change import Change
 from envspec.diff.ranking import rank_changes
@@ -50,7 +50,8 @@ def bisect(good: str, bad: str, options: BisectOptions) -> Report:
         raise InvalidInput("--only chooses among the tests of `verify`, and a COMMAND replaces those")
     kinds = {kind_of(good), kind_of(bad)}
     if kinds != {FILES} and not kinds <= {LOCK, PIPE}:
-        raise InvalidInput(_TWO_OF_A_KIND, "`envspec lock` or `envspec build` makes the one that is missing")
+        found = " and ".join(f"{name} is {_what_it_is(name)}" for name in (good, bad))
+        raise InvalidInput(f"{_TWO_OF_A_KIND}, but {found}", "`envspec lock SPEC` writes a lock")
     spec = load_spec(options.spec) if options.spec else None
     with ExitStack() as resources:
         open_ends = _open_images if kinds == {FILES} else _open_locks
@@ -64,8 +65,12 @@ def bisect(good: str, bad: str, options: BisectOptions) -> Report:
             test = command_test(options.command, launch, ends)
         else:
             good_place = resources.enter_context(workshop.assemble(ends.good.mixture))
-            test = verify_test(launch, good_place, options.progress)
+            test = verify_test(launch, good_place)
         return _search(workshop, test, scratch, options)
+
+
+def _what_it_is(name: str) -> str:
+    return f"a {kind_of(name).title}" if kind_of(name) != FILES else "no lock file"
 
 
 def _identity(ends: Sequence[str], spec: SpecFile | None, options: BisectOptions) -> str:
@@ -91,6 +96,10 @@ def _open_locks(
 
     good, bad = map(_spec_beside, names)
     spec = spec or bad or good
+    has_workloads = spec is not None and spec.spec.verify.workloads
+    if not (options.command or options.only or has_workloads or locks[1].stack.gpu_packages):
+        fix = "give `-- COMMAND`, or a spec with a workload"
+        raise InvalidInput("there is nothing to test, since the locks have no GPU package", fix)
     scratch = resources.enter_context(
         search_folder(_identity([lock_text(each.lock) for each in locks], spec, options))
     )
@@ -107,7 +116,7 @@ def _open_images(
     names: Sequence[str], spec: SpecFile | None, options: BisectOptions, resources: ExitStack
 ) -> tuple[Workshop, SpecFile | None, Path]:
     for name in filter(os.path.exists, names):
-        raise InvalidInput(_TWO_OF_A_KIND, "load an image into the engine, and give its tag", name)
+        raise InvalidInput(_TWO_OF_A_KIND, "give a spec's lock, or the tag of an image in the engine", name)
     from envspec.bisect.images import ImageWorkshop, sweeping
     from envspec.oci.engine import connect
     from envspec.verify.container import get_or_pull
@@ -130,8 +139,9 @@ def _search(workshop: Workshop, test: Test, scratch: Path, options: BisectOption
         _confirm_ends(ends, trials, options)
         search.run()
     except Inconclusive as why:
-        what = "a further cause" if search.causes else "the cause"
-        not_checked.append(NotChecked("culprit", f"{what}: {why}", required=not search.causes))
+        not_checked.append(NotChecked("culprit", f"the cause: {why}", required=True))
+    failed = {"in BAD": ends.bad.mixture, "with it": search.causes[0][-1].first_bad} if search.causes else {}
+    output = evidence_of(*((label, trials.result(mixture).output) for label, mixture in failed.items()))
     suspects = [change.name for change in within_base(ends, ranked) if change.suspect]
     return Report(
         command="bisect",
@@ -141,7 +151,7 @@ def _search(workshop: Workshop, test: Test, scratch: Path, options: BisectOption
         not_checked=(*not_checked, *search.not_checked, *_untried(ends, ranked)),
         stack=with_matrix_status(ends.bad.subject.stack, None, ())[0],
         summary=answer.summary(search) or f"no culprit among {plural(len(ends.changes), 'change')}",
-        details=(*answer.culprit_rows(search, ends, suspects), *answer.step_rows(trials.steps)),
+        details=(*answer.step_rows(trials.steps), *output, *answer.culprit_rows(search, ends, suspects)),
         extra={
             "culprits": answer.culprit_fields(search),
             "pins": answer.pins(search, ends),
@@ -160,7 +170,7 @@ def _confirm_ends(ends: Ends, trials: Trials, options: BisectOptions) -> None:
         result = trials.result(end.mixture)
         if result.outcome != outcome:
             why = f"{end.subject.name} was not seen to be {outcome}: {result.remark or 'the test passes'}"
-            raise Inconclusive("\n".join([why, *result.output.splitlines()[-5:]]))
+            raise Inconclusive("\n".join([why, *result.output.splitlines()]))
 
 
 def _untried(ends: Ends, ranked: Sequence[Change]) -> Iterator[NotChecked]:

@@ -1,5 +1,7 @@
 """`envspec diff`"""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -51,6 +53,10 @@ def diff(first: str, second: str, hardware: Mapping[str, str | None], options: R
         report = _with_files(report, before, after)
     # Only a run on a GPU can show a slowdown, so end with the commands that would measure it.
     why = "whether a suspect is the cause" if suspects else "whether one is slower"
+    is_in_engine = {before.kind, after.kind} == {"image"} and not any(map(os.path.exists, (first, second)))
+    if changes and (is_in_engine or before.kind == after.kind == "lock"):
+        command = shlex.join(["envspec", "bisect", before.name, after.name])
+        why = f"which change is the cause (`{command}` finds it), and whether one is slower"
     where = "On the GPU machine,"
     if first_steps := ", ".join(preparations(before, after, options.build_args)):
         where += f" {first_steps}. Then"

@@ -17,7 +17,7 @@ import pytest
 
 from envspec.bisect import environments
 from envspec.index.resolve import Resolver
-from tests.support.package_index import Index, serve, torch_wheel, wheel
+from tests.support.package_index import Index, sdist, serve, torch_wheel, wheel
 from tests.support.sources import write_files
 from tests.support.upgrades import PYTHON, write_lock
 
@@ -106,7 +106,7 @@ def test_a_package_is_narrowed_to_its_first_bad_release_and_the_pin_is_tried(upg
     assert report["culprits"] == [{"name": "c", "before": "1.2", "after": "1.3"}]
     assert outcome.code == 0
     assert outcome.out.startswith("pass bisect good.lock -> bad.lock: c: 1.2 -> 1.3\n")
-    assert "packages: [c==1.2]" in outcome.out
+    assert "put `c==1.2` in `packages`" in outcome.out
     runs = upgrade.runs
     assert runs[:2] == [dict.fromkeys("abcd", "1"), dict.fromkeys("abcd", "2")]
     assert runs[-2:] == [dict.fromkeys("abd", "1") | {"c": "1.3"}, dict.fromkeys("abd", "2") | {"c": "1.2"}]
@@ -137,6 +137,7 @@ def test_a_private_value_is_never_shown(upgrade):
     printed = upgrade.envspec(*upgrade.arguments('env["MODE"]'))
     assert (found.code, printed.code) == (0, 3)
     assert "MODE: **** -> ****" in found.out
+    assert "set MODE to the value that good.lock has" in found.out
     assert "-secret" not in found.out + found.err + printed.out + printed.err
 
 
@@ -149,7 +150,21 @@ def test_two_changes_that_are_harmful_only_together(upgrade):
 def test_a_second_cause_is_found_since_the_first_pin_is_not_enough(upgrade):
     report = upgrade.move("abc").bisect('"2" in (has["a"], has["c"])')
     assert report["summary"] == "a: 1 -> 2; and also c: 1 -> 2"
-    assert report["pins"] == ["packages: [a==1]", "packages: [c==1]"]
+    assert report["pins"] == ["put `a==1` in `packages`", "put `c==1` in `packages`"]
+
+
+def test_a_release_without_a_wheel_is_not_passed_over_in_silence(upgrade):
+    upgrade.index.add(sdist("a", "1.5", "raise SystemExit(1)"))
+    report = upgrade.move("a").bisect('has["a"] == "2" and "the reason"')
+    assert "have no wheel here" in gaps(report)["releases"]
+    assert {"label": "in BAD", "text": "the reason"} in report["details"]
+
+
+def test_a_pin_that_is_bad_beside_the_other_changes_gives_way_to_goods_release(upgrade):
+    upgrade.index.add(wheel("a", "2"), wheel("b", "2"))
+    upgrade.write({"a": "1", "b": "1"}, {"a": "3", "b": "3"})
+    report = upgrade.bisect('has["b"] == "3" or has == {"a": "3", "b": "2"}')
+    assert report["pins"] == ["put `b==1` in `packages`"]
 
 
 def test_packages_move_with_what_they_require(upgrade):
@@ -189,16 +204,19 @@ def test_a_frameworks_group_is_narrowed_to_its_library(upgrade):
     assert culprits(report) == [("nvidia-cudnn-cu12", "9.1.0.70", "9.5.1.17")]
     assert report["steps"][2]["mixture"] == "BAD with filelock 2.5.1"  # the whole group, which is the suspect
     # PyTorch 2.7 cannot use the older cuDNN, so it has to go back too.
-    assert report["pins"] == ["framework: torch==2.5.1"]
+    assert report["pins"] == ["set `framework: torch==2.5.1`"]
     report = upgrade.bisect('has["nvidia_cuda_runtime_cu12"] != "12.4.127"')
-    assert report["pins"] == ["overrides: [nvidia-cuda-runtime-cu12==12.4.127]"]
+    assert report["pins"] == ["put `nvidia-cuda-runtime-cu12==12.4.127` in `overrides`"]
 
 
 def test_a_framework_is_narrowed_to_its_release_with_the_libraries_that_it_can_use(upgrade):
     write_torch_upgrade(upgrade)
     upgrade.index.add(*torch_wheel("2.6.0", "12.4", "9.3.0.75", tag="py3-none-any"))
     report = upgrade.bisect('has["torch"] == "2.7.0"')
-    assert (culprits(report), report["pins"]) == ([("torch", "2.6.0", "2.7.0")], ["framework: torch==2.6.0"])
+    assert (culprits(report), report["pins"]) == (
+        [("torch", "2.6.0", "2.7.0")],
+        ["set `framework: torch==2.6.0`"],
+    )
     assert any("needs cuDNN" in row["text"] for row in report["details"])
     pairs = {(run["torch"], run["nvidia_cudnn_cu12"]) for run in upgrade.runs if run["torch"] != "2.5.1"}
     assert pairs == {("2.6.0", "9.3.0.75"), ("2.7.0", "9.5.1.17")}
@@ -256,7 +274,7 @@ def test_a_killed_search_resumes_and_cleans_up(by_uv):
 
 
 def test_an_interrupted_search_leaves_only_its_journal_and_no_process(upgrade):
-    interrupt = 'runs == 2 and os.system(f"echo $$ > pid; kill -INT {os.getppid()}; exec sleep 50")'
+    interrupt = 'runs == 2 and os.system(f"setsid sleep 50 & echo $! > pid; kill -INT {os.getppid()}; wait")'
     assert upgrade.move("a").envspec(*upgrade.arguments(interrupt)).code == 130
     assert sorted(left_in_the_cache()) == ["guard", "journal.json"]
     stat = Path("/proc", Path("pid").read_text().strip(), "stat")
@@ -295,7 +313,7 @@ def test_a_file_that_differs_from_its_hash_is_not_installed(by_uv):
 def test_the_spec_s_workload_is_the_test(upgrade):
     script = 'import b; print("speed:", 100 / int(b.__version__))'
     workload = {"name": "job", "command": ["python", "-c", script], "metric": r"speed: ([\d.]+)"}
-    upgrade.move("ab", bad_spec={"verify": {"workloads": [workload]}})
+    upgrade.move("ab", bad_spec={"verify": {"workloads": [workload | {"min": 200}]}})
     outcome = upgrade.envspec(
         "bisect", "good.lock", "bad.lock", "--device", "cpu", "--only", "job", "--format", "json"
     )
@@ -307,6 +325,9 @@ def test_the_spec_s_workload_is_the_test(upgrade):
     ("arguments", "why"),
     [
         (["good.lock", "app:2"], "two locks of envspec's, or two images"),
+        (["good.lock", "bad.lok"], "bad.lok is no lock file"),
+        (["good.lock", "bad.lock"], "there is nothing to test"),
+        (["good.lock", "bad.lock", "--", "pyton"], "cannot start pyton"),
         (["good.lock", "missing.lock"], "there is no such lock"),
         (["good.yaml", "bad.yaml"], "two locks of envspec's, or two images"),
         (["good.lock", "bad.lock", "--only", "job", "--", "true"], "a COMMAND replaces those"),

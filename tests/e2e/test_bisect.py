@@ -70,7 +70,7 @@ def test_werkzeug_3_broke_flask_2_1(envspec, base_image):
         "bisect", "good.lock", "bad.lock", "--format", "json", "--", "python", "-c", "import flask"
     )
     assert culprits(outcome) == [("werkzeug", "2.3.8", "3.0.0")]
-    assert outcome.report["pins"] == ["packages: [werkzeug==2.3.8]"]
+    assert outcome.report["pins"] == ["put `werkzeug==2.3.8` in `packages`"]
 
 
 def test_the_example_goes_from_two_images_to_one_cause(envspec, image):
