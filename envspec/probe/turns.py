@@ -28,7 +28,10 @@ class Host:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def next_turn(self) -> Turn:
-        return from_json(Turn, json.loads(self._lines.get().decode()))
+        line = self._lines.get()
+        if not line:
+            raise KeyboardInterrupt
+        return from_json(Turn, json.loads(line.decode()))
 
     def _listen(self) -> None:
         # It is not sys.stdin, since Python aborts at exit while a thread holds that stream's lock.
@@ -36,3 +39,5 @@ class Host:
             for line in stream:
                 self._lines.put(line)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        # A signal that comes just before `next_turn` starts to wait does not wake it.
+        self._lines.put(b"")
