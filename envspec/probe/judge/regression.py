@@ -58,7 +58,8 @@ def beside_baseline(comparison: Comparison) -> List[Measurement]:
             extra["loss"] = {**compared.loss._asdict(), "limit": compared.limit, "outcome": compared.outcome}
         if compared and comparison.observation.paired:
             extra["pairs"] = list_pairs(compared)
-            counted = f"{_describe_loss(compared.loss.estimate)} by the ratios of {plural(len(stored.samples), 'pair')}"
+            pairs = plural(len(stored.samples), "pair")
+            counted = f"{_describe_loss(compared.loss.estimate)} by the ratios of {pairs}"
             extra["remark"] = join_present("; ", counted, compared.now.remark)
         if not compared and "same_as" not in extra:
             extra["remark"] = join_present("; ", "not judged", str(extra["remark"]))
