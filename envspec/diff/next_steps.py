@@ -24,10 +24,13 @@ def verify_commands(before: Subject, after: Subject, options: ReadOptions) -> li
     for name, value in options.build_args.items():
         # For a secret, print only the name. Docker then takes the value from the environment.
         build_options += ["--build-arg", f"{name}={value}" if _is_safe_to_print(name, value) else name]
-    return [
-        *_load_and_verify_commands(before, "before", "--save-baseline", build_options, options.context),
-        *_load_and_verify_commands(after, "after", "--baseline", build_options, options.context),
-    ]
+    old, old_loading = _place_and_loading(before, "before", build_options, options.context)
+    new, new_loading = _place_and_loading(after, "after", build_options, options.context)
+    runs = [[*new, "--against", old[1]]]
+    # `--against` needs both in images or both in place, and gives both images the same `--python`.
+    if (old[0], old[2:]) != (new[0], new[2:]):
+        runs = [[*old, "--save-baseline", _BASELINE], [*new, "--baseline", _BASELINE]]
+    return [*old_loading, *new_loading, *(shlex.join(["envspec", "verify", *words]) for words in runs)]
 
 
 def _is_safe_to_print(name: str, value: str) -> bool:
@@ -63,21 +66,18 @@ def _spec_of(subject: Subject, role: str) -> Path:
     return lock.with_suffix(".yml" if lock.with_suffix(".yml").exists() else ".yaml")
 
 
-def _load_and_verify_commands(
-    subject: Subject, role: str, baseline_flag: str, build_options: Sequence[str], context: Path | None
-) -> Iterator[str]:
-    """Yield the shell command that puts the subject into Docker, if needed, and then its `envspec verify`."""
+def _place_and_loading(
+    subject: Subject, role: str, build_options: Sequence[str], context: Path | None
+) -> tuple[list[str], list[str]]:
+    """Give the flags with which `verify` runs the subject, and any command that puts it into Docker first."""
     if subject.kind == "environment":
-        where = ["--python", subject.name]
-    else:
-        image, load_command = _image_and_load_command(subject, role, build_options, context)
-        if load_command:
-            yield load_command
-        where = ["--image", image]
-        # Name the Python, since an imported root file system has no PATH on which to find it.
-        if subject.kind == "rootfs" and (python := subject.stack.python.source):
-            where += ["--python", python]
-    yield shlex.join(["envspec", "verify", *where, baseline_flag, _BASELINE])
+        return ["--python", subject.name], []
+    image, load_command = _image_and_load_command(subject, role, build_options, context)
+    flags = ["--image", image]
+    # Name the Python, since an imported root file system has no PATH on which to find it.
+    if subject.kind == "rootfs" and (python := subject.stack.python.source):
+        flags += ["--python", python]
+    return flags, [load_command] if load_command else []
 
 
 def _image_and_load_command(

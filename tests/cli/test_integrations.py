@@ -30,7 +30,7 @@ def test_the_examples_commands_parse(commands):
             parsed[job, name] = command.make_context(name, arguments).params
     assert [name for job, name in parsed if job == "build"] == ["check", "generate", "build", "audit"]
     assert parsed["build", "generate"]["check"]
-    assert parsed["verify", "verify"]["baseline"]
+    assert parsed["verify", "verify"]["against"]
 
 
 def test_the_example_names_hooks_that_exist():

@@ -194,11 +194,13 @@ def test_the_variables_of_a_conda_environment(diff, tmp_path):
 def test_the_verify_commands_are_ones_that_verify_takes(diff, tmp_path):
     venv = stacks.unpacked(stacks.torch_stack(), tmp_path / "my root") / "opt/venv"
     Image([layer(stacks.torch_stack())], env=stacks.ENV).docker_archive(tmp_path / "new.tar")
-    save, load, compare = map(shlex.split, diff(venv, "new.tar")["verify"])
+    load, save, compare = map(shlex.split, diff(venv, "new.tar")["verify"])
     first, second = (verify_command.make_context("verify", words[2:]).params for words in (save, compare))
     assert load == ["docker", "load", "-i", "new.tar"]
     assert first["python"] == str(venv) and second["image"].startswith("sha256:")
     assert first["save_baseline"] == second["baseline"] is not None
+    paired = shlex.split(diff("new.tar", "new.tar")["verify"][-1])
+    assert verify_command.make_context("verify", paired[2:]).params["against"] == second["image"]
 
 
 @pytest.mark.parametrize(

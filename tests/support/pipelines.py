@@ -32,12 +32,16 @@ def run_step(step, context, variables, folder):
     )
 
 
+def command_of(inputs):
+    return inputs["command"] + (f" --against {inputs['against']}" if "against" in inputs else "")
+
+
 def github_commands(image):
     """Each job's envspec commands, without the program's name."""
     jobs = load("examples/github-actions.yml")["jobs"]
     return {
         name: [
-            expanded(s["with"]["command"], {"env.IMAGE": image})
+            expanded(command_of(s["with"]), {"env.IMAGE": image, "env.RELEASED": image})
             for s in job["steps"]
             if s.get("uses") == ACTION
         ]
