@@ -8,7 +8,7 @@ Every run starts with a cold `envspec build`. The groups after it are:
 
     uv      a hand-written Dockerfile that installs the same pins with uv, unhashed and without bytecode
     audit   `docker save`; a cold audit; one that cannot see the engine's storage; edit, build and audit
-    cached  a build with nothing changed, beside `docker build` of the generated Dockerfile
+    cached  on the containerd store, a build with nothing changed, beside plain `docker build`
     add     add one small package to the spec, lock and build
 
 Only the cached builds are repeated. `build` runs with --no-audit. The exit code is 1 if a limit is missed.
@@ -114,6 +114,8 @@ class Run:
             self.record("edit, build --no-exact and audit", self.build("--no-exact"), self.audit_image())
 
     def cached(self):
+        if self.kind != "containerd":
+            return  # Elsewhere `build` is `docker build`, after envspec's own start-up.
         context = self.folder / "generated"
         secrets = engines.build_options()[2:]
         cost([*ENVSPEC, "generate", self.spec, "-o", context, *secrets], ANY_VERDICT)
