@@ -3,7 +3,7 @@
     python -m benchmarks.engine system|classic|containerd [--size small|torch|vllm] [--only GROUP]...
 
 It starts a private engine, so it needs root: the machine's own Docker, or Docker 28 with either image store.
-`small` is an image of 0.7 GB, `torch` one of 6 GB and `vllm` one of 10 GB. Give it three times that of disk.
+`small` has no framework, `torch` is an image of 6 GB, and `vllm` is larger. Give those two 40 GB of disk.
 Every run starts with a cold `envspec build`. The groups after it are:
 
     uv      a hand-written Dockerfile that installs the same pins with uv, unhashed and without bytecode
