@@ -69,7 +69,6 @@ def compare(launch, steps):
     """Give the outcome of one comparison, and how many pairs it took."""
     old, new = (launch._replace(env={"STEPS": str(count)}) for count in (STEPS["unchanged"], steps))
     [train] = compare_in_pairs(old, new, PAIRED_SECONDS, progress=lambda message: None).measurements
-    print(steps, train.extra["loss"], train.extra["pairs"], file=sys.stderr)
     return train.extra["loss"]["outcome"], len(train.extra["pairs"])
 
 
@@ -88,6 +87,7 @@ def measure(options, folder):
             for _ in range(options.runs):
                 for kind, steps in STEPS.items():
                     results[kind].append(compare(launch, steps))
+                    print(f"{kind}:", *results[kind][-1], file=sys.stderr)
         finally:
             trainer.kill()
     return results
