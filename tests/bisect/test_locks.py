@@ -6,6 +6,7 @@ Tests of the search use `upgrade`, which unzips the wheels. Those with `by_uv` i
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -273,6 +274,15 @@ def test_a_killed_search_resumes_and_cleans_up(by_uv):
     assert left_in_the_cache() == []
 
 
+@pytest.fixture
+def ctrl_c():
+    """A test run in the background inherits SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_an_interrupted_search_leaves_only_its_journal_and_no_process(upgrade):
     interrupt = 'runs == 2 and os.system(f"setsid sleep 50 & echo $! > pid; kill -INT {os.getppid()}; wait")'
     assert upgrade.move("a").envspec(*upgrade.arguments(interrupt)).code == 130

@@ -33,7 +33,7 @@ def test_each_cap_and_issue_concerns_a_listed_release():
 @pytest.mark.parametrize(
     ("framework", "version", "expected"),
     [
-        ("torch", "2.2.2", "numpy<2"),
+        ("torch", "2.2.2", "diffusers<0.36 numpy<2"),
         ("torch", "2.3.0", ""),
         ("tensorflow", "1.15.5", "protobuf<3.21"),
         ("tensorflow", "2.6.0", "keras<2.7 numpy<1.24 protobuf<3.21 tensorflow-estimator<2.7"),

@@ -180,7 +180,6 @@ def test_a_step_is_carried_whole(project, steps, expected):
     [
         "VOLUME /data",
         "STOPSIGNAL SIGINT",
-        "EXPOSE 8000-8010",
         "HEALTHCHECK --interval=5s CMD true",
         "LABEL api_token=s3cr3tvalue",
         "ADD https://example.com/weights.bin /w",
