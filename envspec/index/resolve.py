@@ -150,9 +150,20 @@ class Resolver:
         if not lines:
             return
         indexes = self.indexes._replace(extras=(*self.indexes.extras, *self.only_from.values()))
-        arguments = ["install", "--no-deps", "-r", "in.txt", "--index-strategy=unsafe-best-match"]
+        arguments = [
+            "install",
+            "--no-deps",
+            "-r",
+            "in.txt",
+            "-c",
+            "exact.txt",
+            "--index-strategy=unsafe-best-match",
+        ]
+        # uv 0.12 ignores the hashes of a `===` pin, so that goes among the constraints.
+        pins = [line.split()[0] for line in lines]
         with tempfile.TemporaryDirectory(prefix="envspec-") as folder:
-            _write_lines(Path(folder, "in.txt"), lines)
+            _write_lines(Path(folder, "exact.txt"), [pin for pin in pins if "===" in pin])
+            _write_lines(Path(folder, "in.txt"), [re.sub(r"^(\S+)===", r"\1==", line) for line in lines])
             _run_uv([*arguments, *self.options, *options], indexes, folder, self.build_env, python)
 
     @property

@@ -317,7 +317,7 @@ def test_the_project_is_installed_and_its_folder_is_left_as_it_was(by_uv):
 def test_a_file_that_differs_from_its_hash_is_not_installed(by_uv):
     by_uv.move("a").index.add(wheel("a", "2", files={"a.py": "other"}))
     outcome = by_uv.envspec(*by_uv.arguments("0"))
-    assert (outcome.code, "bad.lock cannot be installed" in outcome.out) == (3, True)
+    assert (outcome.code, "bad.lock cannot be installed" in outcome.out) == (3, True), outcome.out
 
 
 def test_the_spec_s_workload_is_the_test(upgrade):
