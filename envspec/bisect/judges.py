@@ -13,10 +13,9 @@ from envspec.core.privacy import private_values, redact
 from envspec.core.wording import describe_exit, figure, join_present
 from envspec.knowledge.packages import known_package
 from envspec.model import Report
-from envspec.probe.intervals import REGRESSED
 from envspec.verify.launch import ProbeLaunch
 from envspec.verify.pairing import PAIRED_SECONDS, compare_in_pairs, start_probe
-from envspec.verify.results import ProbeEnded, read_report
+from envspec.verify.results import ProbeEnded, read_report, regressed_names
 
 SKIP = 125  # as for `git bisect run`
 _SHOWN_LINES, _SHOWN_COLUMNS = 3, 300
@@ -81,8 +80,8 @@ def _against_good(report: Report) -> str:
 
 def _failed_tests(report: Report, launch: ProbeLaunch) -> list[str]:
     """The tests that regressed, and the workloads that gave no measurement."""
-    measured = {each.name: each.extra.get("loss", {}).get("outcome") for each in report.measurements or ()}
-    slower = [f"slower {name}" for name, outcome in measured.items() if outcome == REGRESSED]
+    measured = {each.name for each in report.measurements or ()}
+    slower = [f"slower {name}" for name in regressed_names(report)]
     return [*slower, *(name for name in launch.plan.workload_names if name not in measured)]
 
 

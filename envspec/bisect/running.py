@@ -59,13 +59,12 @@ def run_to_end(container: Container) -> Ran:
 
 
 def _run_here(command: Sequence[str], where: ProbeLaunch) -> Ran:
-    env = {name: value for name, value in {**os.environ, **where.env}.items() if value is not None}
     # The output goes to a file, since a process that the command leaves behind would hold a pipe open.
     with tempfile.TemporaryFile() as output, reaping() as mark:
         try:
             process = subprocess.Popen(
                 command,
-                env=env | mark,
+                env=where.local_environment() | mark,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -13,7 +13,6 @@ from envspec.core.errors import EnvspecError, InvalidInput
 from envspec.core.findings import Evidence, Json, NotChecked, Verdict
 from envspec.model import Report
 from envspec.probe import baseline as baselines
-from envspec.probe.intervals import REGRESSED
 from envspec.probe.observe.team import find_place
 from envspec.probe.records import from_json
 from envspec.rules.waivers import with_waiver_notes
@@ -22,7 +21,7 @@ from envspec.verify.generic import generic_plan
 from envspec.verify.launch import ProbeLaunch, Progress, image_name
 from envspec.verify.pairing import PAIRED_SECONDS, QUICK_PAIRED_SECONDS, compare_in_pairs, start_probe
 from envspec.verify.plan import spec_plan
-from envspec.verify.results import read_report
+from envspec.verify.results import read_report, regressed_names
 from envspec.verify.workloads import refuse_shared_python, with_surroundings
 
 _REGRESSION = "throughput-regression"
@@ -60,7 +59,7 @@ def verify(
     """
     _refuse_bad_gpus_flag(gpus, image, device)
     if against is not None:
-        _refuse_bad_against_flag(against, image, has_baseline=bool(baseline or save_baseline))
+        _refuse_bad_against_flag(image, has_baseline=bool(baseline or save_baseline))
     spec_file = load_spec(spec) if spec else None
     if baseline:
         baselines.load(str(baseline))  # only to refuse a bad file before the run
@@ -144,9 +143,8 @@ def _with_bisect_command(report: Report, images: Sequence[str], spec: Path | Non
     words = ["envspec", "bisect", *images]
     if spec:
         words += ["--spec", str(spec)]
-    for measurement in report.measurements or ():
-        if measurement.extra.get("loss", {}).get("outcome") == REGRESSED:
-            words += ["--only", measurement.name]
+    for name in regressed_names(report):
+        words += ["--only", name]
     if device != "cuda":
         words += ["--device", device]
     return _amend_regression(report, fix=f"find the change with `{shlex.join(words)}`")
@@ -176,7 +174,7 @@ def _refuse_bad_gpus_flag(gpus: str | None, image: str | None, device: str) -> N
         raise InvalidInput(f"--gpus: {gpus!r} is not a list of GPUs", fix="write indices or UUIDs, like 0,1")
 
 
-def _refuse_bad_against_flag(against: str, image: str | None, has_baseline: bool) -> None:
+def _refuse_bad_against_flag(image: str | None, has_baseline: bool) -> None:
     if has_baseline:
         fix = "leave out --baseline and --save-baseline"
         raise InvalidInput("--against measures both sides now, and uses no stored baseline", fix)

@@ -42,6 +42,10 @@ class ProbeLaunch(NamedTuple):
             files[_BASELINE] = self.baseline.read_bytes()
         return files
 
+    def local_environment(self) -> dict[str, str]:
+        """This process's variables with the launch's changes, for a run on this machine."""
+        return {name: value for name, value in {**os.environ, **self.env}.items() if value is not None}
+
     def arguments(self, folder: str) -> list[str]:
         """Return Python's arguments, for when the files are in `folder`."""
         words = [f"{folder}/{PROBE}", f"--plan={folder}/{PLAN}", "--format=json", "--attached", *self.flags]
@@ -93,7 +97,7 @@ def start_here(launch: ProbeLaunch) -> Iterator[RunningProbe]:
     """Run the probe with no container. It starts in envspec's Python, and finds the framework's."""
     if sys.platform != "linux":
         raise Unavailable("platform", "verify runs in place only on Linux; give it an --image")
-    env = {name: value for name, value in {**os.environ, **launch.env}.items() if value is not None}
+    env = launch.local_environment()
     with tempfile.TemporaryDirectory(prefix="envspec-") as folder:
         for name, content in launch.files().items():
             Path(folder, name).write_bytes(content)

@@ -10,6 +10,7 @@ from envspec.core.findings import Evidence, Finding, Json, Measurement, NotCheck
 from envspec.core.privacy import private_values, redact
 from envspec.core.wording import LIBRARY_TITLES, describe_exit
 from envspec.model import Architecture, Capability, Fact, Gpu, GpuPackage, Report, Stack, Target
+from envspec.probe.intervals import REGRESSED
 
 _OUTPUT_SHOWN = 2000
 
@@ -62,6 +63,12 @@ def read_report(fields: Json) -> Report:
         summary=fields["summary"],
         details=tuple(Evidence(**row) for row in fields["details"]),
     )
+
+
+def regressed_names(report: Report) -> list[str]:
+    """Name the tests and workloads that were judged to be regressions."""
+    compared = [each for each in report.measurements or () if "loss" in each.extra]
+    return [each.name for each in compared if each.extra["loss"]["outcome"] == REGRESSED]
 
 
 def _read_target(gpu: str | None, capability: str, **same_named_fields: Any) -> Target:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 
 from envspec.core.errors import InvalidInput
+from envspec.probe.observe.interpreter import find_python
 from envspec.probe.plan import PlannedWorkload
 from envspec.spec.load import SpecFile
 from envspec.spec.values import Volume
@@ -53,7 +54,7 @@ def _unmounted(workload: PlannedWorkload, volumes: Sequence[Volume]) -> PlannedW
 
 def refuse_shared_python(old: ProbeLaunch, new: ProbeLaunch, only: Sequence[str]) -> None:
     """Raise unless two sides in place each run their own Python. One that both ran would always pass."""
-    pythons = [_find_python("--against", old.python), _find_python("--python", new.python)]
+    pythons = [_require_python("--against", old.python), _require_python("--python", new.python)]
     folders = [os.path.dirname(python) for python in pythons]
     if pythons[0] == pythons[1]:  # A side against itself shows the machine's noise.
         return
@@ -71,9 +72,8 @@ def refuse_shared_python(old: ProbeLaunch, new: ProbeLaunch, only: Sequence[str]
                 raise InvalidInput(f"{workload.name} would run {path}, whatever the side", fix)
 
 
-def _find_python(flag: str, name: str | None) -> str:
-    in_environment = name and os.path.isdir(name)
-    path = name and shutil.which(os.path.join(name, "bin", "python") if in_environment else name)
+def _require_python(flag: str, name: str | None) -> str:
+    path = name and find_python(name)
     if not path:
         problem = f"{flag}: {name} is not a Python or a virtual environment" if name else f"{flag} is missing"
         raise InvalidInput(problem, "give two Pythons; to compare two images, name the new one with --image")

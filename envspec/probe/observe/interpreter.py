@@ -67,10 +67,15 @@ def _is_same_python(one: str, other: str) -> bool:
     return os.path.dirname(one) == os.path.dirname(other) and os.path.samefile(one, other)
 
 
+def find_python(name: str) -> Optional[str]:
+    """Give the path of the program that a user names, or of the Python in a virtual environment."""
+    return shutil.which(os.path.join(name, "bin", "python") if os.path.isdir(name) else name)
+
+
 def _inspect_asked(asked: str) -> Interpreter:
     """Find the Python that --python names, and list its frameworks. Raise if it is no usable Python."""
     fix = "give the Python that has the framework"
-    path = shutil.which(os.path.join(asked, "bin", "python") if os.path.isdir(asked) else asked)
+    path = find_python(asked)
     if not path:
         raise InvalidInput(f"--python: {asked} is not a program or a virtual environment", fix)
     interpreter = _inspect(path)
